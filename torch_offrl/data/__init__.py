@@ -1,0 +1,1 @@
+"""Logged transitions, the behaviors that collect them, and the log reader."""

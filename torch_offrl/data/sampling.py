@@ -1,0 +1,81 @@
+"""Two ways to draw the same data: episode by episode, or as multinomial counts."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from torch_offrl.data.transitions import Rows
+from torch_offrl.mdp.model import MDP
+from torch_offrl.randomness import Floats, Ints, categorical, multinomial
+from torch_offrl.tensors import at_step
+
+Generators = Sequence[np.random.Generator]
+
+# (step, episodes at each state [S], generator) -> samples of each pair [S * A]
+ChoosePairs = Callable[[int, Ints, np.random.Generator], Ints]
+
+
+def draw_episodes(
+    mdp: MDP, policy: Tensor, length: int, size: int, rngs: Generators
+) -> Iterator[tuple[Ints, Rows]]:
+    """Run `size` episodes of `policy` [T, S, A] for each generator, all side by side.
+
+    Yields, for each step, which episodes (of all `len(rngs) * size`) are alive, and their rows.
+    """
+    terminal = mdp.terminal.numpy()
+    starts = np.concatenate([rng.random(size) for rng in rngs])
+    state = categorical(mdp.initial.numpy()[None], np.zeros(len(starts), int), starts)
+    episode = np.arange(len(state))
+    for step in range(length):
+        # Ended episodes use up their numbers too, so that no dataset depends on another.
+        uniforms = np.concatenate([rng.random((4, size)) for rng in rngs], axis=1)
+        alive = ~terminal[state]
+        episode, state = episode[alive], state[alive]
+        if len(episode) < len(starts):
+            uniforms = uniforms[:, episode]
+        action = categorical(at_step(policy, step).numpy(), state, uniforms[0])
+        pair = state * mdp.problem.actions + action
+        state, reward = draw_outcomes(mdp, step, pair, uniforms[1:])
+        steps, ones = np.full(len(pair), step), np.ones(len(pair))
+        rows = Rows(episode // size, steps, pair, state, terminal[state], ones, reward, reward**2)
+        yield episode, rows
+
+
+def draw_outcomes(mdp: MDP, step: int, pairs: Ints, uniforms: Floats) -> tuple[Ints, Floats]:
+    """A next state and a reward for each of `pairs` [N], from `uniforms` [3, N]."""
+    next_state, mean_reward = mdp.dynamics.sample(step, pairs, uniforms[:2])
+    return next_state, mdp.noise.draw(mean_reward, uniforms[2])
+
+
+def draw_counts(
+    mdp: MDP, choose_pairs: ChoosePairs, length: int, size: int, rngs: Generators
+) -> Iterator[Rows]:
+    """Follow how many of `size` episodes are at each state. The cost does not grow with `size`."""
+    terminal = mdp.terminal.numpy()
+    starts = [multinomial(rng, np.array([size]), mdp.initial.numpy()[None])[0] for rng in rngs]
+    crowds = [start * ~terminal for start in starts]
+    for step in range(length):
+        for dataset, rng in enumerate(rngs):
+            pair_counts = choose_pairs(step, crowds[dataset], rng)
+            pairs = np.flatnonzero(pair_counts)
+            outcomes = mdp.dynamics.outcomes(step, pairs)
+            counts = multinomial(rng, pair_counts[pairs], outcomes.probability)
+            seen = np.nonzero(counts)
+            rewards = mdp.noise.draw_groups(outcomes.mean_reward[seen], counts[seen], rng)
+            next_state = outcomes.next_state[seen][rewards.origin]
+            yield Rows(
+                np.full(len(next_state), dataset),
+                np.full(len(next_state), step),
+                pairs[seen[0]][rewards.origin],
+                next_state,
+                terminal[next_state],
+                *rewards[1:],
+            )
+            arrivals = np.bincount(next_state, rewards.samples, minlength=len(terminal))
+            crowds[dataset] = arrivals.astype(np.int64) * ~terminal
+
+
+def following(policy: Tensor) -> ChoosePairs:
+    """Choose actions by `policy` [T, S, A]."""
+    return lambda step, crowd, rng: multinomial(rng, crowd, at_step(policy, step).numpy()).ravel()

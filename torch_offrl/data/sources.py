@@ -1,0 +1,200 @@
+"""Distributions over datasets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_offrl.data.sampling import Generators, draw_counts, draw_episodes, following
+from torch_offrl.data.transitions import Rows, Transitions
+from torch_offrl.mdp.model import MDP
+from torch_offrl.mdp.solver import values_of, visits
+from torch_offrl.randomness import Ints, multinomial, stream
+from torch_offrl.tensors import at_step
+
+
+@dataclass(frozen=True, eq=False)
+class Source(ABC):
+    """A way to collect data from an MDP on the CPU."""
+
+    mdp: MDP
+
+    def draw(self, size: int, seeds: Sequence[int]) -> Transitions:
+        """One dataset per seed. Each depends on its own seed and on `size`, and on nothing else."""
+        rngs = [stream("data", seed, size) for seed in seeds]
+        return Transitions.from_rows(self.mdp.problem, seeds, size, self.rows(size, rngs))
+
+    @abstractmethod
+    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+        """The rows of one dataset per generator."""
+
+    @abstractmethod
+    def row_count(self, size: int) -> int:
+        """An upper bound on the rows of one dataset."""
+
+    def distribution(self) -> Tensor | None:
+        """[steps, S, A] the expected samples of each pair per unit of size, where known."""
+        return None
+
+    def fixed_policy(self) -> Tensor | None:
+        """[T, S, A] the one policy that collects the data, where there is one."""
+        return None
+
+    @cached_property
+    def behavior_value(self) -> float:
+        policy = self.fixed_policy()
+        return float("nan") if policy is None else values_of(self.mdp, policy).start
+
+
+def episode_length(mdp: MDP) -> int:
+    """The horizon, or with a discount, twice the effective horizon."""
+    return mdp.problem.horizon or round(2 * mdp.problem.steps_left())
+
+
+def _distinct_rows(mdp: MDP) -> int:
+    """How many rows one step can have. Two-valued rewards take two rows per outcome."""
+    return 2 * mdp.problem.available.numel() * mdp.dynamics.outcome_count
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes(Source):
+    """Independent episodes of `policy` [T, S, A]."""
+
+    policy: Tensor
+
+    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+        length = episode_length(self.mdp)
+        if size > _distinct_rows(self.mdp) // 2:
+            return draw_counts(self.mdp, following(self.policy), length, size, rngs)
+        return (rows for _, rows in draw_episodes(self.mdp, self.policy, length, size, rngs))
+
+    def row_count(self, size: int) -> int:
+        return episode_length(self.mdp) * min(size, _distinct_rows(self.mdp))
+
+    def distribution(self) -> Tensor:
+        return torch.stack(list(visits(self.mdp, self.policy, episode_length(self.mdp))))
+
+    def fixed_policy(self) -> Tensor:
+        return self.policy
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedEpisodes(Episodes):
+    """Episodes that take each first action a set number of times, in the policy's proportions."""
+
+    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+        planned = apportion(size, self.mdp.initial[:, None] * self.policy[0])
+        later = following(self.policy)
+
+        def choose(step: int, crowd: Ints, rng: np.random.Generator) -> Ints:
+            return planned if step == 0 else later(step, crowd, rng)
+
+        return draw_counts(self.mdp, choose, episode_length(self.mdp), size, rngs)
+
+
+def apportion(total: int, shares: Tensor) -> Ints:
+    """Whole numbers in the proportions of the flattened `shares`, by largest remainder."""
+    exact = total * shares.flatten().numpy()
+    counts: Ints = np.floor(exact).astype(np.int64)
+    counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
+    return counts
+
+
+@dataclass(frozen=True, eq=False)
+class IndependentPairs(Source):
+    """At each step, pairs drawn i.i.d. in proportion to `weights` [T, S, A]."""
+
+    weights: Tensor
+
+    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+        chances = self.distribution().flatten(1).numpy()
+
+        def choose(step: int, crowd: Ints, rng: np.random.Generator) -> Ints:
+            return multinomial(rng, np.array([size]), chances[step, None]).ravel()
+
+        return draw_counts(self.mdp, choose, len(chances), size, rngs)
+
+    def row_count(self, size: int) -> int:
+        return len(self.mdp.steps) * min(size, _distinct_rows(self.mdp))
+
+    def distribution(self) -> Tensor:
+        weights = torch.stack([at_step(self.weights, step) for step in self.mdp.steps])
+        return weights / weights.sum((1, 2), keepdim=True)
+
+    def fixed_policy(self) -> Tensor:
+        at_state = self.weights.sum(-1, keepdim=True)
+        return (self.weights / at_state).where(at_state > 0, self.mdp.problem.uniform_policy())
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture(Source):
+    """`share` of the data from `extra`, and the rest from `base`."""
+
+    base: Source
+    extra: Source
+    share: float
+
+    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+        extra_size = round(self.share * size)
+        for source, part in ((self.base, size - extra_size), (self.extra, extra_size)):
+            if part:
+                yield from source.rows(part, rngs)
+
+    def row_count(self, size: int) -> int:
+        return self.base.row_count(size) + self.extra.row_count(size)
+
+    def distribution(self) -> Tensor | None:
+        base, extra = self.base.distribution(), self.extra.distribution()
+        if base is None or extra is None:
+            return None
+        if self.mdp.problem.horizon is None:  # the two may log different numbers of steps
+            base, extra = base.sum(0, keepdim=True), extra.sum(0, keepdim=True)
+        return base.lerp(extra, self.share)
+
+    @cached_property
+    def behavior_value(self) -> float:
+        return (1 - self.share) * self.base.behavior_value + self.share * self.extra.behavior_value
+
+
+@dataclass(frozen=True, eq=False)
+class BestEpisodes(Source):
+    """Only the `share` of episodes with the highest returns, so that luck passes for skill.
+
+    Such a log is not compliant: its rewards and transitions do not follow the MDP.
+    """
+
+    policy: Tensor
+    share: float
+
+    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+        played = round(size / self.share)
+        steps = list(draw_episodes(self.mdp, self.policy, episode_length(self.mdp), played, rngs))
+        returns = np.zeros(len(rngs) * played)
+        for step, (episode, rows) in enumerate(steps):
+            returns[episode] += self.mdp.problem.discount**step * rows.reward_sum
+        ranks = (-returns).reshape(len(rngs), played).argsort(kind="stable").argsort().ravel()
+        for episode, rows in steps:
+            yield Rows(*(column[ranks[episode] < size] for column in rows))
+
+    def row_count(self, size: int) -> int:
+        return episode_length(self.mdp) * round(size / self.share)
+
+    def fixed_policy(self) -> Tensor:
+        return self.policy
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded(Source):
+    """One given log, which every seed sees."""
+
+    log: Rows
+
+    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+        return (self.log._replace(dataset=self.log.dataset + i) for i in range(len(rngs)))
+
+    def row_count(self, size: int) -> int:
+        return len(self.log.step)

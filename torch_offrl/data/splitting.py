@@ -1,0 +1,54 @@
+"""Independent parts of a dataset, for cross-validation and bootstrapping."""
+
+import numpy as np
+
+from torch_offrl.data.transitions import Rows, Transitions
+from torch_offrl.randomness import stream
+
+
+def split(data: Transitions, share: float, key: int = 0) -> tuple[Transitions, Transitions]:
+    """Send each logged transition to the first part with chance `share`, else to the second.
+
+    The parts add up to `data`. Splits with different `key`s are independent.
+    """
+    rows = data.rows()
+    halves = [
+        _split_rows(
+            Rows(*(column[rows.dataset == dataset] for column in rows)),
+            share,
+            stream("split", seed, data.size, key),
+        )
+        for dataset, seed in enumerate(data.seeds)
+    ]
+    size = round(share * data.size)
+    first, second = zip(*halves, strict=True)
+    return (
+        Transitions.from_rows(data.problem, data.seeds, size, first),
+        Transitions.from_rows(data.problem, data.seeds, data.size - size, second),
+    )
+
+
+def _split_rows(rows: Rows, share: float, rng: np.random.Generator) -> tuple[Rows, Rows]:
+    total = rows.samples.astype(np.int64)
+    first = rng.binomial(total, share)
+    counts = np.stack([first, total - first])
+    mean = rows.reward_sum / total
+    scatter = rows.reward_square_sum - total * mean**2
+    scatter[scatter < 1e-14 * rows.reward_square_sum] = 0  # constant rewards, up to rounding
+
+    # A row's rewards are constant or Gaussian. Given their mean, their scatter then divides
+    # within the first part, within the second and between the two as a Dirichlet draw.
+    freedom = np.vstack([(counts - 1).clip(min=0), counts.min(0) > 0])
+    draws = rng.standard_gamma(freedom / 2)
+    pieces = scatter * draws / draws.sum(0).clip(min=np.finfo(float).tiny)
+    excess = rng.choice([-1, 1], len(total)) * np.sqrt(pieces[2] * first * (counts[1] / total))
+    sums = counts * mean + np.stack([excess, -excess])
+    squares = sums**2 / counts.clip(min=1) + pieces[:2]
+
+    def part(side: int) -> Rows:
+        whole = rows._replace(
+            samples=counts[side], reward_sum=sums[side], reward_square_sum=squares[side]
+        )
+        return Rows(*(column[counts[side] > 0] for column in whole))
+
+    return part(0), part(1)

@@ -1,0 +1,28 @@
+"""Problems whose true values are known. Each class holds the parameters of one family."""
+
+from torch_offrl.instances.amplifier import Amplifier, AmplifierControl
+from torch_offrl.instances.amplifier_sparse import AmplifierSparse
+from torch_offrl.instances.bandit import Bandit
+from torch_offrl.instances.file import MDPFile
+from torch_offrl.instances.gridworld import Gridworld
+from torch_offrl.instances.linear_mdp import LinearMDP
+from torch_offrl.instances.minimax import Minimax
+from torch_offrl.instances.random_tabular import RandomTabular
+from torch_offrl.instances.toy_text import FrozenLake, Gymnasium
+from torch_offrl.instances.unidentifiable import Unidentifiable, UnidentifiableControl
+
+__all__ = [
+    "Amplifier",
+    "AmplifierControl",
+    "AmplifierSparse",
+    "Bandit",
+    "FrozenLake",
+    "Gridworld",
+    "Gymnasium",
+    "LinearMDP",
+    "MDPFile",
+    "Minimax",
+    "RandomTabular",
+    "Unidentifiable",
+    "UnidentifiableControl",
+]

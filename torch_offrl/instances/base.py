@@ -1,0 +1,73 @@
+"""What every instance provides."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple, Self
+
+from pydantic import model_validator
+
+from torch_offrl.data.behaviors import Behavior, Native
+from torch_offrl.data.sources import Source
+from torch_offrl.errors import InputError
+from torch_offrl.mdp.model import MDP
+from torch_offrl.settings import Choice, Discount, Horizon
+
+
+class Grid(NamedTuple):
+    """The first `rows * columns` states are the cells of a grid, in reading order."""
+
+    rows: int
+    columns: int
+
+
+class Instance(Choice, ABC):
+    """The parameters of one MDP of a family, and the data that usually goes with it."""
+
+    usual_behavior: ClassVar[Behavior] = Native()
+    usual_size: ClassVar[int] = 1000
+
+    @abstractmethod
+    def build(self) -> MDP:
+        """The MDP, on the CPU."""
+
+    @abstractmethod
+    def numbers(self) -> int:
+        """About how many float64s it takes to build and solve the MDP, known before trying."""
+
+    def native(self, mdp: MDP) -> Source:
+        """The instance's own data distribution."""
+        raise InputError(f"instance={self.name} has no native data; choose another behavior")
+
+    def at_size(self, size: int) -> Self:
+        """The instance to use with `size` episodes. A hard family may depend on it."""
+        return self
+
+    def grid(self) -> Grid | None:
+        return None
+
+
+class TimedInstance(Instance, ABC):
+    """An instance with either a `horizon` or a `discount`; giving a discount drops the horizon."""
+
+    horizon: Horizon | None = 10
+    discount: Discount | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _discount_replaces_horizon(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"horizon": None, **given} if given.get("discount") is not None else given
+
+    @model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        if (self.horizon is None) == (self.discount is None):
+            raise InputError("needs either a horizon or a discount, and not both")
+        return self
+
+    @property
+    def timing(self) -> dict[str, Any]:
+        """Arguments for `Problem`."""
+        return {"horizon": self.horizon, "discount": 1.0 if self.horizon else self.discount}
+
+
+def solving_numbers(states: int, actions: int, horizon: int | None) -> int:
+    """Float64s for the policies and distributions that a job keeps for every step."""
+    return 3 * (horizon or 1) * states * (actions + 1)

@@ -1,0 +1,1 @@
+"""What is true: MDPs, exact dynamic programming and occupancies."""

@@ -1,0 +1,70 @@
+"""The true MDP, which only samplers and scores may see."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from torch_offrl.mdp.dynamics import Dynamics, TabularDynamics
+from torch_offrl.mdp.noise import NoNoise, RewardNoise
+from torch_offrl.problem import Problem
+from torch_offrl.tensors import at_step
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MDP:
+    """A problem together with its dynamics.
+
+    Attributes:
+        initial: [S] the distribution of the first state.
+        terminal: [S] states that end the episode and pay nothing.
+        layers: [H, S] which states belong to each step, in constructions that give steps
+            different states. By default all do.
+    """
+
+    problem: Problem
+    dynamics: Dynamics
+    initial: Tensor
+    terminal: Tensor
+    noise: RewardNoise = field(default_factory=NoNoise)
+    layers: Tensor | None = None
+
+    @property
+    def steps(self) -> range:
+        """The steps that have tables of their own: all of a horizon, or one with a discount."""
+        return range(self.problem.horizon or 1)
+
+    def backup(self, step: int, next_values: Tensor) -> Tensor:
+        """[..., S, A] r + g P V for V = `next_values` [..., S]. Meaningless at terminal states."""
+        future = self.dynamics.expect(step, self.problem.discount * self.unless_over(next_values))
+        return future.add_(self.dynamics.mean_rewards(step))
+
+    def unless_over(self, per_state: Tensor) -> Tensor:
+        """`per_state` [..., S] with zeros at the terminal states."""
+        return per_state.masked_fill(self.terminal, 0)
+
+    def start_value(self, values: Tensor) -> Tensor:
+        """[...] the mean of `values` [..., S] over the first state."""
+        return self.unless_over(values) @ self.initial
+
+    def decisions(self, step: int) -> Tensor:
+        """[S, A] the pairs at which something is decided at `step`."""
+        present = ~self.terminal
+        if self.layers is not None:
+            present = present & at_step(self.layers, step)
+        return self.problem.available & present[:, None]
+
+
+def dense_dynamics(transitions: ArrayLike, rewards: ArrayLike) -> TabularDynamics:
+    """Dynamics from `transitions` [T, S, A, S] and mean `rewards` [T, S, A]; each T may be 1."""
+    dense = torch.from_numpy(np.array(transitions, dtype=float))
+    widest = int((dense > 0).sum(-1).max())
+    probability, next_state = dense.sort(dim=-1, descending=True, stable=True)
+    fields = torch.broadcast_tensors(
+        probability[..., :widest],
+        next_state[..., :widest],
+        torch.from_numpy(np.array(rewards, dtype=float))[..., None],
+    )
+    return TabularDynamics(*(table.contiguous() for table in fields))

@@ -1,0 +1,117 @@
+"""Exact dynamic programming: optimal values, policy values and occupancies."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from torch_offrl.errors import InputError
+from torch_offrl.mdp.model import MDP
+from torch_offrl.problem import policy_average
+from torch_offrl.tensors import at_step
+
+
+def _discounted_sweeps(discount: float) -> int:
+    """After this many backups, what the discount leaves is below float64 rounding."""
+    return math.ceil(math.log(1e-16) / math.log(max(discount, 1e-16)))
+
+
+def _backward_steps(mdp: MDP) -> list[int]:
+    if mdp.problem.horizon is None:
+        return [0] * _discounted_sweeps(mdp.problem.discount)
+    return list(reversed(mdp.steps))
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """The true state values [T, S] of one policy."""
+
+    mdp: MDP
+    table: Tensor
+
+    @property
+    def start(self) -> float:
+        return float(self.mdp.start_value(self.table[0]))
+
+    def after(self, step: int) -> Tensor:
+        """[S] the values one step later."""
+        if step + 1 == self.mdp.problem.horizon:
+            return torch.zeros_like(self.table[0])
+        return at_step(self.table, step + 1)
+
+    def q(self, step: int) -> Tensor:
+        """[S, A]"""
+        return self.mdp.backup(step, self.after(step))
+
+    def greedy_policy(self) -> Tensor:
+        """[T, S, A]"""
+        problem = self.mdp.problem
+        policy = problem.zeros(len(self.table), problem.states, problem.actions)
+        for step in self.mdp.steps:
+            policy[step] = problem.greedy(self.q(step))
+        return policy
+
+
+def _solve(mdp: MDP, state_values: Callable[[int, Tensor], Tensor]) -> Values:
+    table = mdp.problem.zeros(len(mdp.steps), mdp.problem.states)
+    values = mdp.problem.zeros(mdp.problem.states)
+    for step in _backward_steps(mdp):
+        values = mdp.unless_over(state_values(step, mdp.backup(step, values)))
+        table[step] = values
+    return Values(mdp, table)
+
+
+def optimal_values(mdp: MDP) -> Values:
+    unavailable = ~mdp.problem.available
+    return _solve(mdp, lambda _, q: q.masked_fill(unavailable, -torch.inf).amax(-1))
+
+
+def values_of(mdp: MDP, policy: Tensor) -> Values:
+    """The values of one `policy` [T, S, A] at every step."""
+    return _solve(mdp, lambda step, q: policy_average(at_step(policy, step), q))
+
+
+def start_values(mdp: MDP, policy_at: Callable[[int], Tensor]) -> Tensor:
+    """[...] the values of a batch of policies, given step by step as [..., S, A]."""
+    values = torch.zeros_like(policy_at(0)[..., 0])
+    for step in _backward_steps(mdp):
+        values = policy_average(policy_at(step), mdp.backup(step, values))
+    return mdp.start_value(values)
+
+
+def visits(mdp: MDP, policy: Tensor, steps: int) -> Iterator[Tensor]:
+    """For each of the first `steps` steps, the chance [S, A] that `policy` is at each pair."""
+    states = mdp.initial
+    for step in range(steps):
+        pairs = mdp.unless_over(states)[:, None] * at_step(policy, step)
+        yield pairs
+        states = mdp.dynamics.push(step, pairs)
+
+
+def occupancy(mdp: MDP, policy: Tensor) -> Iterator[Tensor]:
+    """The weights [S, A] of E_policy for each of `mdp.steps`, discounted if the MDP is."""
+    problem = mdp.problem
+    if problem.horizon is not None:
+        yield from visits(mdp, policy, problem.horizon)
+        return
+    total = problem.zeros(problem.states, problem.actions)
+    for step, pairs in enumerate(visits(mdp, policy, _discounted_sweeps(problem.discount))):
+        total += problem.discount**step * pairs
+    yield total
+
+
+def policy_value(mdp: MDP, policy: ArrayLike | Tensor) -> Tensor:
+    """[...] the exact values of policies [..., T, S, A], or of one policy [S, A]."""
+    table, available = torch.as_tensor(policy).to(mdp.initial), mdp.problem.available
+    table = table[None] if table.ndim == 2 else table
+    shapes = {(steps, *available.shape) for steps in (1, len(mdp.steps))}
+    if table.shape[-3:] not in shapes:
+        wanted = " or ".join(str(list(shape)) for shape in sorted(shapes))
+        raise InputError(f"a policy's shape must end in {wanted}, not {list(table.shape)}")
+    wrong = ((table < 0) | ((table > 0) & ~available)).any(-1) | ((table.sum(-1) - 1).abs() > 1e-5)
+    if mdp.unless_over(wrong).any():
+        raise InputError("a policy must be a distribution over the available actions in each state")
+    return start_values(mdp, lambda step: at_step(table.movedim(-3, 0), step))

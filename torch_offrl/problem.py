@@ -1,0 +1,106 @@
+"""What a practitioner knows about a decision problem without knowing its dynamics."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+TIE_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Problem:
+    """All that a learner is told besides the data.
+
+    Attributes:
+        available: [S, A] which actions can be taken.
+        horizon: The number of steps, or None for an endless discounted problem.
+        discount: 1 with a horizon.
+        reward_range: Bounds on the mean reward, declared for the whole family of instances.
+        value_range: Bounds on returns, where the family has tighter ones than rewards imply.
+        can_terminate: Whether an episode can end early.
+        stationary: Whether all steps share their transitions and rewards.
+        features: [S, A, d] features of state-action pairs.
+        observations: [S, k] what a state looks like. Without them, states are only labels.
+    """
+
+    available: Tensor
+    horizon: int | None
+    discount: float = 1.0
+    reward_range: tuple[float, float]
+    value_range: tuple[float, float] | None = None
+    can_terminate: bool = False
+    stationary: bool = True
+    features: Tensor | None = None
+    observations: Tensor | None = None
+
+    @property
+    def states(self) -> int:
+        return self.available.shape[0]
+
+    @property
+    def actions(self) -> int:
+        return self.available.shape[1]
+
+    @property
+    def device(self) -> torch.device:
+        return self.available.device
+
+    @property
+    def reward_scale(self) -> float:
+        """The unit in which tolerances and noise are stated."""
+        low, high = self.reward_range
+        return (high - low) or abs(high) or 1.0
+
+    def steps_left(self, step: int = 0) -> float:
+        """How many rewards can still count at `step`, its own included."""
+        return 1 / (1 - self.discount) if self.horizon is None else self.horizon - step
+
+    def possible_values(self, step: int = 0) -> tuple[float, float]:
+        """The least and the greatest value that any pair can have at `step`."""
+        least, greatest = self.reward_range
+        low, high = least * self.steps_left(step), greatest * self.steps_left(step)
+        if self.can_terminate:
+            low, high = min(least, low), max(greatest, high)
+        if self.value_range is not None:
+            low, high = max(low, self.value_range[0]), min(high, self.value_range[1])
+        return low, high
+
+    def zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, dtype=torch.float64, device=self.device)
+
+    def uniform_policy(self) -> Tensor:
+        """[S, A] equal probability on the available actions."""
+        return self.available.double() / self.available.sum(-1, keepdim=True)
+
+    def greedy(self, q: Tensor) -> Tensor:
+        """The policy [..., S, A] that splits evenly among the best available actions.
+
+        Splitting ties keeps values independent of how the actions are numbered.
+        """
+        if self._restricted:
+            q = q.masked_fill(~self.available, -torch.inf)
+        best = q.amax(-1, keepdim=True)
+        # The second term lets values that are zero up to rounding tie with each other.
+        slack = TIE_TOLERANCE * (best.abs() + 1e-3 * self.reward_scale)
+        chosen = q >= best - slack
+        if self._restricted:
+            chosen &= self.available
+        policy = chosen.double()
+        return policy.div_(policy.sum(-1, keepdim=True))
+
+    def observation_table(self) -> Tensor:
+        """[S, k] the observations, which are one-hot where states are only labels."""
+        if self.observations is not None:
+            return self.observations
+        return torch.eye(self.states, dtype=torch.float64, device=self.device)
+
+    @cached_property
+    def _restricted(self) -> bool:
+        return not self.available.all()
+
+
+def policy_average(policy: Tensor, q: Tensor) -> Tensor:
+    """[..., S] the mean of `q` [..., S, A] under `policy`."""
+    return (policy * q).sum(-1)

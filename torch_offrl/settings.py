@@ -1,0 +1,53 @@
+"""The base of every typed group of settings, and the value types they share."""
+
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+
+class Settings(BaseModel):
+    """Immutable keyword arguments, checked when they are given."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Choice(Settings):
+    """One option of a config group, such as an instance or a learner."""
+
+    name: ClassVar[str]
+
+
+def _refuse_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _as_tuple(value: object) -> object:
+    return tuple(value) if isinstance(value, list | tuple | range) else (value,)
+
+
+def distinct(values: tuple[object, ...]) -> tuple[object, ...]:
+    """Drop repeats, which would count twice in every average."""
+    if not values:
+        raise ValueError("should not be empty")
+    return tuple(dict.fromkeys(values))
+
+
+OneOrMore = BeforeValidator(_as_tuple)
+Integer = Annotated[int, BeforeValidator(_refuse_flag)]
+Number = Annotated[float, BeforeValidator(_refuse_flag)]
+Count = Annotated[Integer, Field(ge=1)]
+Seed = Annotated[Integer, Field(ge=0, le=10**15)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Positive = Annotated[Number, Field(gt=0)]
+Probability = Annotated[Number, Field(ge=0, le=1)]
+Threads = Annotated[Count, Field(le=1024)]
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+# Exact dynamic programming takes time in proportion to the (effective) horizon.
+MAX_HORIZON = 10_000
+MAX_DISCOUNT = 0.9999
+Horizon = Annotated[Count, Field(le=MAX_HORIZON)]
+Discount = Annotated[Number, Field(ge=0, le=MAX_DISCOUNT)]
