@@ -1,0 +1,57 @@
+"""A collector that learns from its earlier episodes, so that they are not independent."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from torch_offrl.data.behaviors import Behavior
+from torch_offrl.data.sampling import Generators
+from torch_offrl.data.sources import Episodes, Source
+from torch_offrl.data.transitions import Rows, Transitions
+from torch_offrl.learning.iteration import fit_policy
+from torch_offrl.learning.learners import Tabular
+from torch_offrl.learning.penalties import NoPenalty
+from torch_offrl.mdp.model import MDP
+from torch_offrl.settings import Count, Probability
+
+
+class Adaptive(Behavior):
+    """Plays `rounds` equal batches of episodes.
+
+    The first is uniform. Each later one is epsilon-greedy in a naive table fitted to all before.
+    """
+
+    name = "adaptive"
+    epsilon: Probability = 0.2
+    rounds: Count = 5
+
+    def source(self, mdp: MDP) -> Source:
+        return _AdaptiveEpisodes(mdp, self)
+
+
+@dataclass(frozen=True, eq=False)
+class _AdaptiveEpisodes(Source):
+    settings: Adaptive
+
+    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+        for dataset, rng in enumerate(rngs):
+            for rows in self._collect(size, rng):
+                yield rows._replace(dataset=rows.dataset + dataset)
+
+    def row_count(self, size: int) -> int:
+        rounds = min(self.settings.rounds, size)
+        uniform = Episodes(self.mdp, self.mdp.problem.uniform_policy()[None])
+        return rounds * uniform.row_count(size // rounds + 1)
+
+    def _collect(self, size: int, rng: np.random.Generator) -> list[Rows]:
+        problem, rounds = self.mdp.problem, min(self.settings.rounds, size)
+        policy = uniform = problem.uniform_policy()[None]
+        log: list[Rows] = []
+        for turn in range(rounds):
+            if log:
+                so_far = Transitions.from_rows(problem, [0], size, log)
+                greedy = fit_policy(so_far, Tabular(), NoPenalty())[0, 0]
+                policy = greedy.lerp(uniform, self.settings.epsilon)
+            log += Episodes(self.mdp, policy).rows((size + turn) // rounds, [rng])
+        return log

@@ -1,0 +1,65 @@
+"""Policy iteration on fresh rollouts. It needs the simulator, so it is not offline."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_offrl.data.sampling import draw_outcomes
+from torch_offrl.data.transitions import Transitions
+from torch_offrl.learning.iteration import Estimate, ValueIteration
+from torch_offrl.learning.learners import Linear
+from torch_offrl.learning.penalties import Penalty
+from torch_offrl.mdp.model import MDP
+from torch_offrl.randomness import Floats, Ints, categorical, stream
+
+
+class LSPI(Linear):
+    """The linear learner, regressing on the returns of rollouts instead of on its own values.
+
+    Every logged sample starts one rollout, so `data.size` is also the rollouts per step.
+    """
+
+    name = "lspi"
+    offline = False
+
+
+class RolloutIteration(ValueIteration):
+    """Going backward, each step's targets are rollouts of the policy chosen for later steps."""
+
+    def __init__(
+        self, data: Transitions, learner: LSPI, penalty: Penalty, target: Tensor | None, mdp: MDP
+    ) -> None:
+        super().__init__(data, learner, penalty, target)
+        self._simulator = mdp
+
+    def __iter__(self) -> Iterator[Estimate]:
+        later: list[Floats] = []  # the policies [D, B, S, A] of the steps after this one
+        for step in reversed(self._simulator.steps):
+            counts = self.data.at_step(step).counts
+            sums = np.zeros((len(counts), len(self.betas), counts[0].numel()))
+            for dataset, beta in np.ndindex(sums.shape[:2]):
+                starts = np.arange(sums.shape[-1]).repeat(counts[dataset].flatten().long().cpu())
+                rng = stream("rollouts", self.data.seeds[dataset], self.data.size, step)
+                returns = self._returns(step, starts, [p[dataset, beta] for p in later], rng)
+                sums[dataset, beta] = np.bincount(starts, returns, sums.shape[-1])
+            self.model.observe(counts)
+            target_sums = torch.from_numpy(sums).to(counts).unflatten(-1, counts.shape[1:])
+            estimate, _ = self.backup(step, target_sums[:, :, None])
+            later.insert(0, estimate.policy.cpu().numpy())
+            yield estimate
+
+    def _returns(
+        self, step: int, pairs: Ints, later: list[Floats], rng: np.random.Generator
+    ) -> Floats:
+        mdp, terminal = self._simulator, self._simulator.terminal.numpy()
+        state, returns = draw_outcomes(mdp, step, pairs, rng.random((3, len(pairs))))
+        alive = ~terminal[state]
+        for later_step, policy in enumerate(later, step + 1):
+            uniforms = rng.random((4, len(pairs)))
+            pairs = state * mdp.problem.actions + categorical(policy, state, uniforms[0])
+            state, reward = draw_outcomes(mdp, later_step, pairs, uniforms[1:])
+            returns = returns + alive * reward
+            alive &= ~terminal[state]
+        return returns

@@ -1,0 +1,1 @@
+"""Fitted value iteration. Nothing here can see an MDP."""

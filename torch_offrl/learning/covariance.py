@@ -1,0 +1,51 @@
+"""The matrix Lambda = sum n phi phi' + ridge I, factored once and then reused."""
+
+import torch
+from torch import Tensor
+
+_EPSILON = torch.finfo(torch.float64).eps
+
+
+def second_moment(features: Tensor, weights: Tensor) -> Tensor:
+    """[..., d, d] sum of weight * phi phi', for `features` [..., N, d] and `weights` [..., N]."""
+    return (features.mT * weights[..., None, :]) @ features
+
+
+class Covariance:
+    """A batch of Lambdas, from `gram` [..., d, d] = sum n phi phi'.
+
+    With ridge 0, `solve` gives the minimum-norm solution, and `width` is infinite outside the
+    span of the data.
+    """
+
+    def __init__(self, gram: Tensor, ridge: float) -> None:
+        self._ridge = ridge
+        dim = gram.shape[-1]
+        identity = torch.eye(dim, dtype=gram.dtype, device=gram.device)
+        # A diverged network must spoil its own fit only, not stop the batch.
+        gram = gram.nan_to_num(0, 0, 0)
+        rounding = _EPSILON * float(gram.diagonal(dim1=-2, dim2=-1).sum(-1).max())
+        # W' W is Lambda^-1 on the span of the data; the rows of `_unseen` span the rest.
+        self._unseen: Tensor | None = None
+        if ridge > 1e6 * rounding:
+            factor = torch.linalg.cholesky(gram + ridge * identity)
+            self._whitening = torch.linalg.solve_triangular(factor, identity, upper=False)
+        else:  # rounding in the sums would pass for data, so find the span first
+            eigenvalues, basis = torch.linalg.eigh(gram)
+            seen = eigenvalues > dim * _EPSILON * eigenvalues[..., -1:]
+            self._whitening = (eigenvalues + ridge).rsqrt().where(seen, 0)[..., None] * basis.mT
+            self._unseen = ~seen[..., None] * basis.mT
+
+    def solve(self, moments: Tensor) -> Tensor:
+        """Lambda^-1 b for each row b of `moments` [..., K, d], which lie in the data's span."""
+        weights: Tensor = moments @ self._whitening.mT @ self._whitening
+        return weights
+
+    def width(self, features: Tensor) -> Tensor:
+        """[..., N] sqrt(phi' Lambda^-1 phi) for `features` [..., N, d]."""
+        squared: Tensor = (self._whitening @ features.mT).square_().sum(-2)
+        if self._unseen is not None:
+            outside = (self._unseen @ features.mT).square_().sum(-2)
+            is_outside = outside > 1e-14 * features.square().sum(-1)
+            squared += (outside / self._ridge).where(is_outside, 0)
+        return squared.sqrt_()

@@ -1,0 +1,147 @@
+"""Fitted value iteration: regress, subtract the penalty, clip, then improve or evaluate.
+
+Naive and pessimistic value iteration, LSVI, LSPE and fitted Q-evaluation are all this loop.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torch_offrl.data.transitions import Transitions
+from torch_offrl.errors import InputError
+from torch_offrl.learning.learners import Learner
+from torch_offrl.learning.penalties import Penalty
+from torch_offrl.problem import policy_average
+from torch_offrl.tensors import at_step
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What the learner believes after one backup.
+
+    Attributes:
+        step: The step it is about; always 0 with a discount.
+        regression: [D, B, S, A] Qbar.
+        penalty: [D, B, S, A] Gamma.
+        q: [D, B, S, A] Qhat, which is Qbar - Gamma after clipping.
+        policy: [D, B, S, A].
+        values: [D, B, S] Vhat.
+        converged: [D, B] whether all values are finite and, with a discount, have settled.
+        loss: [D, B] the training loss of a network.
+    """
+
+    step: int
+    regression: Tensor
+    penalty: Tensor
+    q: Tensor
+    policy: Tensor
+    values: Tensor
+    converged: Tensor
+    loss: Tensor | None = None
+
+
+class ValueIteration:
+    """Iterating yields an `Estimate` per step, last step first, or with a discount, per iteration.
+
+    Nothing is kept from step to step, so memory does not grow with the horizon.
+
+    Args:
+        target: [T, S, A] the policy to evaluate. Without one, the policy is greedy.
+    """
+
+    def __init__(
+        self, data: Transitions, learner: Learner, penalty: Penalty, target: Tensor | None = None
+    ) -> None:
+        self.data, self.learner, self.penalty, self.target = data, learner, penalty, target
+        self.problem = data.problem
+        self.model = learner.model(data, len(penalty.betas), penalty.ensemble(self.problem))
+        self.betas = data.samples.new_tensor(penalty.weights(data, self.model.dim))
+
+    def __iter__(self) -> Iterator[Estimate]:
+        problem, pooled = self.problem, self.learner.pools(self.problem)
+        next_values = problem.zeros(len(self.data.seeds), len(self.betas), 1, problem.states)
+        if pooled:
+            self.model.observe(self.data.counts)
+        if problem.horizon is None:
+            yield from self._until_settled(next_values)
+            return
+        for step in reversed(range(problem.horizon)):
+            rows = self.data if pooled else self.data.at_step(step)
+            if not pooled:
+                self.model.observe(rows.counts)
+            estimate, next_values = self.backup(step, rows.target_sums(next_values))
+            yield estimate
+
+    def backup(self, step: int, target_sums: Tensor) -> tuple[Estimate, Tensor]:
+        """One round. Also returns the values [D, B, M or 1, S] that the next targets use."""
+        self.model.regress(target_sums)
+        member_q = self.model(self.model.inputs)
+        regression = member_q.mean(2) if self.model.members else member_q[:, :, 0]
+        penalty = self.betas[:, None, None] * self.penalty.uncertainty(self.model, member_q)
+        if self.learner.ridge == 0:  # beta 0 means no penalty, even at an infinite width
+            penalty[:, self.betas == 0] = 0
+        pessimistic = regression - penalty
+        if self.target is None:
+            # Clipping makes ties, so the choice is made before it.
+            policy = self.problem.greedy(pessimistic)
+        else:
+            policy = at_step(self.target, step).expand_as(pessimistic)
+        q = self._clip(step, pessimistic)
+        values = policy_average(policy, q if self.learner.clip else q.where(policy > 0, 0))
+        finite = values.sum(-1).isfinite()
+        estimate = Estimate(step, regression, penalty, q, policy, values, finite, self.model.loss)
+        if self.penalty.separate_targets:
+            return estimate, policy_average(policy[:, :, None], self._clip(step, member_q))
+        return estimate, values[:, :, None]
+
+    def _clip(self, step: int, q: Tensor) -> Tensor:
+        return q.clamp(*self.problem.possible_values(step)) if self.learner.clip else q
+
+    def _until_settled(self, next_values: Tensor) -> Iterator[Estimate]:
+        low, high = self.problem.possible_values()
+        tolerance = self.learner.tolerance * ((high - low) or self.problem.reward_scale)
+        latest: Estimate | None = None
+        for _ in range(self._iteration_cap()):
+            estimate, values = self.backup(0, self.data.target_sums(next_values))
+            change = (values - next_values).abs().amax((-2, -1))
+            estimate = dataclasses.replace(estimate, converged=change < tolerance)
+            latest = estimate if latest is None else _keep_settled(latest, estimate)
+            yield latest
+            if (latest.converged | ~change.isfinite()).all():
+                return
+            next_values = values
+
+    def _iteration_cap(self) -> int:
+        contraction = -math.log(self.learner.tolerance) * self.problem.steps_left()
+        return self.learner.max_iterations or max(200, math.ceil(2 * contraction))
+
+
+def _keep_settled(old: Estimate, new: Estimate) -> Estimate:
+    """`new`, except for fits that had settled, so that none depends on the rest of its batch."""
+    if not old.converged.any():
+        return new
+    kept = {
+        name: torch.where(
+            old.converged.view(*value.shape[:2], *[1] * (value.ndim - 2)), value, getattr(new, name)
+        )
+        for name, value in vars(old).items()
+        if isinstance(value, Tensor)
+    }
+    return Estimate(new.step, **kept)
+
+
+def fit_policy(data: Transitions, learner: Learner, penalty: Penalty) -> Tensor:
+    """[D, B, T, S, A] the policy learned from each dataset with each beta.
+
+    A fit that did not converge is all NaN.
+    """
+    if not learner.offline:
+        raise InputError(f"learner={learner.name} needs the simulator, not only the data")
+    latest = {e.step: (e.policy, e.converged) for e in ValueIteration(data, learner, penalty)}
+    policies, converged = zip(*(latest[step] for step in sorted(latest)), strict=True)
+    sound = torch.stack(converged).all(0)
+    return torch.stack(policies, 2).where(sound[..., None, None, None], torch.nan)

@@ -1,0 +1,122 @@
+"""The settings of each kind of Q-function."""
+
+from abc import ABC, abstractmethod
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from torch_offrl.data.transitions import Transitions
+from torch_offrl.errors import InputError
+from torch_offrl.learning.features import fourier_features, linear_inputs, raw_inputs
+from torch_offrl.learning.linear import LinearQ
+from torch_offrl.learning.model import Members, QModel
+from torch_offrl.learning.neural import NeuralQ, Training
+from torch_offrl.learning.tabular import TabularQ
+from torch_offrl.problem import Problem
+from torch_offrl.settings import Choice, Count, NonNegative, OneOrMore, Positive
+
+
+class Learner(Choice, ABC):
+    """Settings that all learners share.
+
+    Attributes:
+        ridge: Small by default, because shrinking toward 0 is a penalty in disguise.
+        clip: Keep Q within the values that are possible.
+        pool_steps: Regress on the rows of all steps. By default, wherever steps share their
+            transitions and rewards.
+        tolerance: With a discount, stop when V changes by less than this share of its range.
+        max_iterations: With a discount, give up after this many. By default, twice what a
+            contraction would need.
+    """
+
+    offline: ClassVar[bool] = True
+    ridge: NonNegative = 1e-3
+    clip: bool = True
+    pool_steps: bool | None = None
+    tolerance: Annotated[Positive, Field(lt=1)] = 1e-10
+    max_iterations: Count | None = None
+
+    def pools(self, problem: Problem) -> bool:
+        if problem.horizon is None and self.pool_steps is False:
+            raise InputError("learner.pool_steps=false needs a horizon; a discount pools all steps")
+        return problem.stationary if self.pool_steps is None else self.pool_steps
+
+    @abstractmethod
+    def model(self, data: Transitions, betas: int, members: Members | None) -> QModel:
+        """A fresh Q-function for each dataset, beta and member."""
+
+    def working_numbers(self, problem: Problem, fits: int) -> int:
+        """About how many float64s `fits` models of one dataset need, besides their Q tables."""
+        return 0
+
+
+class Tabular(Learner):
+    """One value for each state and action."""
+
+    name = "tabular"
+
+    def model(self, data: Transitions, betas: int, members: Members | None) -> QModel:
+        return TabularQ(data.problem, data.seeds, self.ridge, members)
+
+
+class Linear(Learner):
+    """Ridge regression on the instance's features, or on its observations and a constant.
+
+    Attributes:
+        fourier_features: Use this many random Fourier features instead, which approximates
+            kernel regression with a Gaussian kernel of width `bandwidth`.
+    """
+
+    name = "linear"
+    fourier_features: Count | None = None
+    bandwidth: Positive = 0.25
+
+    def model(self, data: Transitions, betas: int, members: Members | None) -> QModel:
+        problem = data.problem
+        if self.fourier_features is None:
+            inputs = linear_inputs(problem)
+        else:
+            inputs = fourier_features(raw_inputs(problem), self.fourier_features, self.bandwidth)
+        return LinearQ(problem, data.seeds, self.ridge, members, inputs)
+
+    def working_numbers(self, problem: Problem, fits: int) -> int:
+        if problem.features is None:
+            dim, heads = _observation_dim(problem) + 1, problem.actions
+        else:
+            dim, heads = problem.features.shape[-1], 1
+        dim = self.fourier_features or dim
+        return 2 * problem.available.numel() * dim + 6 * heads * dim**2
+
+
+class Neural(Learner):
+    """A ReLU network trained with Adam.
+
+    Attributes:
+        hidden: The width of each hidden layer.
+        gradient_steps: Steps for each regression.
+        batch_size: Inputs per step. A problem with no more inputs than this uses all of them.
+    """
+
+    name = "neural"
+    tolerance: Annotated[Positive, Field(lt=1)] = 1e-3
+    hidden: Annotated[tuple[Count, ...], Field(min_length=1), OneOrMore] = (64, 64)
+    gradient_steps: Count = 25
+    learning_rate: Positive = 3e-3
+    batch_size: Count = 256
+
+    def model(self, data: Transitions, betas: int, members: Members | None) -> QModel:
+        training = Training(self.hidden, self.gradient_steps, self.learning_rate, self.batch_size)
+        return NeuralQ(data.problem, data.seeds, self.ridge, members, betas, training)
+
+    def working_numbers(self, problem: Problem, fits: int) -> int:
+        by_features = problem.observations is None and problem.features is not None
+        inputs = raw_inputs(problem).shape[-1] if by_features else _observation_dim(problem)
+        width, pairs = max(self.hidden), problem.available.numel()
+        weights = width * (inputs + sum(self.hidden) + problem.actions)
+        batch = self.batch_size * (inputs + 2 * sum(self.hidden) + 8 * self.gradient_steps)
+        covariances = 2 * pairs * width + 4 * problem.actions * width**2
+        return 2 * problem.states * inputs + fits * (3 * weights + batch + covariances)
+
+
+def _observation_dim(problem: Problem) -> int:
+    return problem.states if problem.observations is None else problem.observations.shape[-1]

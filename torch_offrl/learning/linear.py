@@ -1,0 +1,61 @@
+"""Ridge regression on fixed features, in closed form."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torch_offrl.learning.covariance import Covariance, second_moment
+from torch_offrl.learning.features import by_head, by_pair
+from torch_offrl.learning.model import Members, QModel
+from torch_offrl.problem import Problem
+
+
+class LinearQ(QModel):
+    """Q = <phi, w> with w = Lambda^-1 sum phi y.
+
+    `inputs` are features of pairs [S, A, d], or of states [S, d] with one w per action.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        seeds: Sequence[int],
+        ridge: float,
+        members: Members | None,
+        inputs: Tensor,
+    ) -> None:
+        super().__init__(problem, ridge, members)
+        self.inputs = inputs
+        self.dim = inputs.shape[-1] * (problem.actions if inputs.ndim == 2 else 1)
+        self._features = inputs.flatten(0, -2)
+        if members:
+            # All heads share their draws, so the numbering of actions cannot matter.
+            self._normals = members.normals(seeds, inputs.shape[-1:], problem.device)[:, None]
+
+    def observe(self, counts: Tensor) -> None:
+        weights = by_head(counts, self.inputs)  # [D, heads, N]
+        logged = weights.flatten(0, 1).any(0)
+        gram = second_moment(self._features[logged], weights[..., logged])
+        self._covariance = Covariance(gram, self.ridge)
+        self._width: Tensor | None = None
+        if self.members:
+            # Noise on the targets and on the pseudo-counts gives the weights this distribution.
+            eigenvalues, basis = torch.linalg.eigh(gram)
+            scale = (eigenvalues.clamp(min=0) + self.members.pseudo_count).rsqrt()
+            root = basis @ (scale[..., None] * basis.mT)
+            self._weight_noise = (self._normals @ root).transpose(1, 2)[:, None]
+
+    def regress(self, target_sums: Tensor) -> None:
+        moments = by_head(target_sums, self.inputs) @ self._features  # [D, B, M, heads, d]
+        solved = self._covariance.solve(moments.flatten(1, 2).transpose(1, 2))
+        weights = solved.transpose(1, 2).reshape(moments.shape)
+        self.register_buffer("weights", weights + self._weight_noise if self.members else weights)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return by_pair(self.get_buffer("weights") @ inputs.flatten(0, -2).T, inputs)
+
+    def width(self) -> Tensor:
+        if self._width is None:
+            self._width = by_pair(self._covariance.width(self._features), self.inputs)[:, None]
+        return self._width

@@ -1,0 +1,60 @@
+"""What fitted value iteration asks of a Q-function."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torch_offrl.problem import Problem
+from torch_offrl.randomness import stream
+
+
+@dataclass(frozen=True)
+class Members:
+    """How the members of an ensemble are kept apart where there is little data.
+
+    A pair logged n times has target noise of deviation `noise / sqrt(n + pseudo_count)`.
+    """
+
+    count: int
+    noise: float
+    pseudo_count: float
+
+    def normals(self, seeds: Sequence[int], shape: Sequence[int], device: torch.device) -> Tensor:
+        """[D, M, *shape] Gaussians of deviation `noise`, centred so as not to move the mean."""
+        draws = [stream("members", seed).standard_normal((self.count, *shape)) for seed in seeds]
+        normals = torch.from_numpy(np.stack(draws)).to(device)
+        return self.noise * (normals - normals.mean(1, keepdim=True))
+
+
+class QModel(nn.Module, ABC):
+    """One Q-function for each dataset, beta and member. Calling it gives [D, B, M, S, A].
+
+    Attributes:
+        inputs: The model's view of all the problem's states, as `forward` takes it.
+        dim: How many features the elliptical penalty sees.
+        loss: [D, B] the last regression's squared error, for models that train by descent.
+    """
+
+    inputs: Tensor
+    dim: int
+    loss: Tensor | None = None
+
+    def __init__(self, problem: Problem, ridge: float, members: Members | None) -> None:
+        super().__init__()
+        self.problem, self.ridge, self.members = problem, ridge, members
+
+    @abstractmethod
+    def observe(self, counts: Tensor) -> None:
+        """Take the `counts` [D, S, A] of the rows that the next regressions run over."""
+
+    @abstractmethod
+    def regress(self, target_sums: Tensor) -> None:
+        """Fit each pair's sum of targets, [D, B, M, S, A] or with one M for all members."""
+
+    @abstractmethod
+    def width(self) -> Tensor:
+        """[D, B or 1, S, A] sqrt(phi' Lambda^-1 phi) at `inputs`."""

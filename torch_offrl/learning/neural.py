@@ -1,0 +1,140 @@
+"""Q-networks, trained by gradient descent and warm-started from one regression to the next."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_offrl.learning.covariance import Covariance, second_moment
+from torch_offrl.learning.features import by_head, by_pair, raw_inputs
+from torch_offrl.learning.model import Members, QModel
+from torch_offrl.learning.networks import NetworkBatch
+from torch_offrl.problem import Problem
+from torch_offrl.randomness import stream
+
+_TINY = 1e-300
+# The first regression starts from random weights, so it gets this many times the steps.
+COLD_START = 4
+
+
+@dataclass(frozen=True)
+class Training:
+    hidden: tuple[int, ...]
+    gradient_steps: int
+    learning_rate: float
+    batch_size: int
+
+
+class NeuralQ(QModel):
+    """Networks from observations to one value per action, or from phi(s, a) to one value.
+
+    Each regression standardizes its targets, so the scale of the rewards does not matter.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        seeds: Sequence[int],
+        ridge: float,
+        members: Members | None,
+        betas: int,
+        training: Training,
+    ) -> None:
+        super().__init__(problem, ridge, members)
+        self.inputs, self.training_plan = raw_inputs(problem), training
+        self._batch = (len(seeds), betas, members.count if members else 1)
+        flat = self.inputs.flatten(0, -2)
+        heads = problem.actions if self.inputs.ndim == 2 else 1
+        self.dim = training.hidden[-1] * heads
+
+        self._input_mean, self._input_scale = flat.new_zeros(()), flat.new_ones(())
+        if problem.observations is not None or problem.features is not None:  # not one-hot
+            deviation, self._input_mean = torch.std_mean(flat, 0, correction=0)
+            self._input_scale = deviation.where(deviation > 1e-12 * self._input_mean.abs(), 1)
+        self._table = self._standardize(self.inputs)
+        power = float(self._table.square().sum(-1).mean()) or 1.0
+        sizes = (flat.shape[-1], *training.hidden, heads)
+        self.networks = NetworkBatch(seeds, *self._batch[1:], sizes, power, problem.device)
+        self._optimizer = torch.optim.Adam(
+            self.networks.parameters(), training.learning_rate, fused=True
+        )
+        self._rngs = [stream("minibatches", seed) for seed in seeds]
+        if members:
+            self._normals = members.normals(seeds, problem.available.shape, problem.device)[:, None]
+
+    def observe(self, counts: Tensor) -> None:
+        self._counts = counts[:, None, None]
+
+    def regress(self, target_sums: Tensor) -> None:
+        weights, targets = self._weighted_targets(target_sums)
+        share = weights / weights.sum((-2, -1), keepdim=True).clamp(min=_TINY)
+        self._mean = (share * targets).sum((-2, -1), keepdim=True)
+        centered = targets - self._mean
+        self._scale = (share * centered.square()).sum((-2, -1), keepdim=True).sqrt()
+        # Targets that are constant up to rounding leave nothing to fit.
+        varies = self._scale > 1e-12 * self._mean.abs()
+        standardized = (centered / self._scale).where(varies & (share > 0), 0)
+
+        share, standardized = self._per_network(share), self._per_network(standardized)
+        for inputs, batch_share, batch_targets in self._batches(share, standardized):
+            losses = (batch_share * (self.networks(inputs) - batch_targets).square()).sum((1, 2))
+            self._optimizer.zero_grad()
+            torch.autograd.backward(losses.sum())
+            self._optimizer.step()
+        self.loss = (losses.detach().view(self._batch) * self._scale[..., 0, 0] ** 2).mean(-1)
+
+    @torch.no_grad()
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = self.networks(self._standardize(inputs)).unflatten(0, self._batch)
+        return self._mean + self._scale * by_pair(outputs.mT.double(), inputs)
+
+    @torch.no_grad()
+    def width(self) -> Tensor:
+        hidden = self.networks.hidden(self._table).double().unflatten(0, self._batch)
+        counts = by_head(self._counts[:, :, 0], self.inputs)  # [D, 1, heads, N]
+        covariance = Covariance(second_moment(hidden, counts), self.ridge)
+        return by_pair(covariance.width(hidden), self.inputs)
+
+    def _standardize(self, inputs: Tensor) -> Tensor:
+        return ((inputs.flatten(0, -2) - self._input_mean) / self._input_scale).float()
+
+    def _weighted_targets(self, target_sums: Tensor) -> tuple[Tensor, Tensor]:
+        """Each pair's weight in the loss and its mean target."""
+        if self.members is None:
+            return self._counts, target_sums / self._counts.clamp(min=_TINY)
+        # Every action of a logged state gets a pseudo-count at the state's mean target. With
+        # each member's own noise on top, members disagree about the actions that were not tried.
+        visits = self._counts.sum(-1, keepdim=True)
+        state_mean = target_sums.sum(-1, keepdim=True) / visits.clamp(min=_TINY)
+        padded = self._counts + self.members.pseudo_count
+        targets = (target_sums + self.members.pseudo_count * state_mean) / padded
+        weights = padded * ((visits > 0) & self.problem.available)
+        return weights, targets + self._normals * padded.rsqrt()
+
+    def _per_network(self, per_pair: Tensor) -> Tensor:
+        """[network, N, heads] in float32."""
+        per_head = by_head(per_pair.float(), self.inputs)
+        return per_head.mT.expand(*self._batch, -1, -1).flatten(0, 2).contiguous()
+
+    def _batches(self, share: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Inputs, loss weights and targets for each gradient step of one regression."""
+        plan = self.training_plan
+        steps = plan.gradient_steps * (COLD_START if self.loss is None else 1)
+        if len(self._table) <= plan.batch_size:
+            yield from [(self._table, share, targets)] * steps
+            return
+        # Draw inputs in proportion to their weight. A dataset's networks share the draws.
+        datasets, copies = self._batch[0], self._batch[1] * self._batch[2]
+        input_share = share.sum(-1, keepdim=True)
+        cumulative = input_share[::copies, :, 0].double().cumsum(-1)
+        uniforms = np.stack([rng.random(steps * plan.batch_size) for rng in self._rngs])
+        drawn = torch.searchsorted(
+            cumulative, cumulative.new_tensor(uniforms) * cumulative[:, -1:]
+        ).view(datasets, steps, -1)
+        share = (share / input_share / plan.batch_size).nan_to_num(0)
+        for step in range(steps):
+            rows = drawn[:, step].repeat_interleave(copies, 0)
+            cells = rows[..., None].expand(-1, -1, share.shape[-1])
+            yield self._table[rows], share.gather(1, cells), targets.gather(1, cells)

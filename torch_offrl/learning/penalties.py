@@ -1,0 +1,111 @@
+"""The uncertainty that pessimism subtracts: Gamma = beta * uncertainty."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+from torch import Tensor
+
+from torch_offrl.data.transitions import Transitions
+from torch_offrl.learning.model import Members, QModel
+from torch_offrl.problem import Problem
+from torch_offrl.settings import Choice, Count, NonNegative, OneOrMore, Positive, distinct
+
+Beta = NonNegative | Literal["theory"]
+
+
+class Penalty(Choice, ABC):
+    @property
+    @abstractmethod
+    def betas(self) -> tuple[Beta, ...]:
+        """The weights that were asked for."""
+
+    @abstractmethod
+    def weights(self, data: Transitions, dim: int) -> list[float]:
+        """The numbers that `betas` come to, for a model with `dim` features."""
+
+    @abstractmethod
+    def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
+        """[D, B or 1, S, A], given the members' values `member_q` [D, B, M, S, A]."""
+
+    def ensemble(self, problem: Problem) -> Members | None:
+        return None
+
+    @property
+    def separate_targets(self) -> bool:
+        """Whether each member backs up its own values instead of the pessimistic ones."""
+        return False
+
+
+class NoPenalty(Penalty):
+    """The naive learner."""
+
+    name = "none"
+
+    @property
+    def betas(self) -> tuple[Beta, ...]:
+        return (0.0,)
+
+    def weights(self, data: Transitions, dim: int) -> list[float]:
+        return [0.0]
+
+    def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
+        return member_q.new_zeros(()).expand_as(member_q[:, :, 0])
+
+
+class _Weighted(Penalty):
+    """A penalty with one or more weights, which are fitted side by side.
+
+    `theory` is c d H sqrt(log(2 d H K / delta)), from Jin, Yang and Wang, meant for ridge 1.
+    """
+
+    beta: Annotated[tuple[Beta, ...] | Beta, OneOrMore, AfterValidator(distinct)] = (1.0,)
+    theory_constant: Positive = 1.0
+    delta: Annotated[Positive, Field(lt=1)] = 0.05
+
+    @property
+    def betas(self) -> tuple[Beta, ...]:
+        return self.beta if isinstance(self.beta, tuple) else (self.beta,)
+
+    def weights(self, data: Transitions, dim: int) -> list[float]:
+        scale = dim * data.problem.steps_left()
+        confidence = math.sqrt(math.log(2 * scale * data.size / self.delta))
+        theory = self.theory_constant * scale * confidence
+        return [theory if isinstance(beta, str) else beta for beta in self.betas]
+
+
+class Elliptical(_Weighted):
+    """beta sqrt(phi' Lambda^-1 phi). For a network, phi is its last hidden layer."""
+
+    name = "elliptical"
+
+    def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
+        return model.width()
+
+
+class Ensemble(_Weighted):
+    """beta times the standard deviation of members that are fitted to perturbed targets.
+
+    Attributes:
+        noise: The deviation of the perturbation of one sample, in widths of the reward range.
+        pseudo_count: The weight of the made-up sample that every action gets.
+        shared_targets: Whether all members regress on the pessimistic values, or each on its own.
+    """
+
+    name = "ensemble"
+    members: Annotated[Count, Field(ge=2)] = 10
+    noise: NonNegative = 1.0
+    pseudo_count: Positive = 0.1
+    shared_targets: bool = True
+
+    def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
+        deviations = member_q - member_q.mean(2, keepdim=True)
+        return deviations.square_().sum(2).div_(self.members - 1).sqrt_()
+
+    def ensemble(self, problem: Problem) -> Members:
+        return Members(self.members, self.noise * problem.reward_scale, self.pseudo_count)
+
+    @property
+    def separate_targets(self) -> bool:
+        return not self.shared_targets

@@ -1,0 +1,42 @@
+"""A table: linear regression on one-hot features, where Lambda is diagonal."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torch_offrl.learning.model import Members, QModel
+from torch_offrl.problem import Problem
+
+
+class TabularQ(QModel):
+    """Q = sum y / (n + ridge). A table can see only a state's label, so that is its input."""
+
+    def __init__(
+        self, problem: Problem, seeds: Sequence[int], ridge: float, members: Members | None
+    ) -> None:
+        super().__init__(problem, ridge, members)
+        self.inputs = torch.arange(problem.states, device=problem.device)
+        self.dim = problem.states * problem.actions
+        if members:
+            # A state's actions share their draws, so their numbering cannot matter.
+            self._normals = members.normals(seeds, (problem.states, 1), problem.device)[:, None]
+
+    def observe(self, counts: Tensor) -> None:
+        self._counts = counts[:, None, None]
+        regularized = self._counts + self.ridge
+        self._inverse = regularized.reciprocal().where(regularized > 0, 0)
+        self._width = regularized.rsqrt()[:, 0]
+
+    def regress(self, target_sums: Tensor) -> None:
+        table = target_sums * self._inverse
+        if self.members:
+            table = table + self._normals * (self._counts + self.members.pseudo_count).rsqrt()
+        self.register_buffer("table", table)
+
+    def forward(self, states: Tensor) -> Tensor:
+        table = self.get_buffer("table")
+        return table if states is self.inputs else table[..., states, :]
+
+    def width(self) -> Tensor:
+        return self._width
