@@ -1,0 +1,2 @@
+# Uniform with probability behavior.epsilon, and otherwise optimal.
+_target_: torch_offrl.EpsilonOptimal

@@ -1,0 +1,2 @@
+# Mostly one fixed random action per state.
+_target_: torch_offrl.Habit

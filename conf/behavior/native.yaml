@@ -1,0 +1,2 @@
+# The instance's own data distribution.
+_target_: torch_offrl.Native

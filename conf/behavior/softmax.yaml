@@ -1,0 +1,2 @@
+# In proportion to exp(Q* / behavior.temperature).
+_target_: torch_offrl.Softmax

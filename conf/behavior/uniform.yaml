@@ -1,0 +1,2 @@
+# Every available action equally often.
+_target_: torch_offrl.Uniform

@@ -1,0 +1,31 @@
+# docs/configuration.md describes every key. `offrl run ... --cfg job` prints them with their values.
+defaults:
+  - _self_
+  - instance: random_tabular
+  - behavior: null # the instance's usual one
+  - learner: tabular
+  - penalty: elliptical
+  - experiment: null
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+data:
+  size: null # the instance's usual one
+  path: null
+task: control
+target: uniform
+seeds: 5
+first_seed: 0
+out: null # under runs/
+device: auto
+threads: 1
+
+# Jobs keep their own folders and records, so Hydra writes nothing.
+hydra:
+  output_subdir: null
+  sweep:
+    dir: runs
+    subdir: .
+  job:
+    name: offrl
+    chdir: false

@@ -1,0 +1,2 @@
+# Evaluation that needs exponentially many samples.
+_target_: torch_offrl.instances.Amplifier

@@ -1,0 +1,2 @@
+# The amplifier behind one choice.
+_target_: torch_offrl.instances.AmplifierControl

@@ -1,0 +1,2 @@
+# A discounted choice that no amount of data determines.
+_target_: torch_offrl.instances.UnidentifiableControl

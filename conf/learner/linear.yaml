@@ -1,0 +1,2 @@
+# Ridge regression on features.
+_target_: torch_offrl.Linear

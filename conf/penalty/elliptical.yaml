@@ -1,0 +1,2 @@
+# beta sqrt(phi' Lambda^-1 phi).
+_target_: torch_offrl.Elliptical

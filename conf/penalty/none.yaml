@@ -1,0 +1,2 @@
+# The naive learner.
+_target_: torch_offrl.NoPenalty

@@ -1,0 +1,1 @@
+"""Exact scores, diagnostics, statistics and verdicts."""

@@ -1,0 +1,136 @@
+"""What an experiment measured, and how its claims are judged."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from torch_offrl.analysis.results import distinct_rows, group_ids, setting_columns
+from torch_offrl.analysis.statistics import summarize
+from torch_offrl.randomness import Floats
+
+# Tolerances are this many standard errors. With some fifty claims, all true, one run in a
+# hundred or so still shows a failure by chance.
+Z = 3.7
+
+
+class NotMeasuredError(Exception):
+    """The finished jobs cannot decide a claim."""
+
+
+@dataclass(frozen=True, eq=False)
+class JobOutput:
+    name: str
+    experiment: str | None
+    sweep: str | None
+    results: pd.DataFrame
+    diagnostics: pd.DataFrame
+    iterations: pd.DataFrame | None
+    maps: dict[str, Floats]
+
+
+class Evidence:
+    """The finished jobs of one experiment, looked up by the name of their sweep.
+
+    In `where`, `instance__horizon=4` selects rows whose `instance.horizon` is 4.
+    """
+
+    def __init__(self, jobs: list[JobOutput]) -> None:
+        self.jobs = jobs
+        self._cache: dict[str, Sweep] = {}
+
+    def __getitem__(self, sweep: str) -> "Sweep":
+        if sweep not in self._cache:
+            jobs = [job for job in self.jobs if job.sweep == sweep]
+            if not jobs:
+                raise NotMeasuredError(f"no job of the sweep '{sweep}' has finished")
+            self._cache[sweep] = Sweep(sweep, jobs)
+        return self._cache[sweep]
+
+
+@dataclass
+class Sweep:
+    name: str
+    jobs: list[JobOutput]
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """All rows, each with the diagnostics of its job and size."""
+        tables = (job.results.merge(job.diagnostics, on="size") for job in self.jobs)
+        results = distinct_rows(pd.concat(tables))
+        return results.assign(error=results["estimate"] - results["value"])
+
+    def rows(self, *axes: str, **where: Any) -> pd.DataFrame:
+        """The matching rows, which must differ in nothing but the seed and the given `axes`."""
+        rows = self.results
+        for key, value in where.items():
+            column = key.replace("__", ".")
+            rows = rows[rows[column] == value] if column in rows else rows[:0]
+        wanted = " ".join(f"{key.replace('__', '.')}={value}" for key, value in where.items())
+        if rows.empty or not set(axes) <= set(rows):
+            raise NotMeasuredError(f"the sweep '{self.name}' has no rows with {wanted or axes}")
+        if rows.duplicated([*axes, "seed"]).any():
+            raise NotMeasuredError(f"the sweep '{self.name}' was run with several settings")
+        cells = group_ids(rows, [*setting_columns(rows), "size"]).nunique()
+        if cells != (group_ids(rows, axes).nunique() if axes else 1):
+            raise NotMeasuredError(f"the sweep '{self.name}' was run with several settings")
+        if rows["seed"].nunique() < 2:
+            raise NotMeasuredError("a standard error needs at least two seeds")
+        return rows.sort_values([*axes, "seed"])
+
+    def cells(self, *axes: str, **where: Any) -> pd.DataFrame:
+        """The summary of `rows`: one row for each combination of the `axes`."""
+        return summarize(self.rows(*axes, **where))
+
+    def job(self, **where: Any) -> JobOutput:
+        """The job with these settings that has the first seed."""
+        self.rows("size", "beta", **where)
+        columns = {key.replace("__", "."): value for key, value in where.items()}
+        matching = (
+            job
+            for job in self.jobs
+            if all(job.results.iloc[0].get(key) == value for key, value in columns.items())
+        )
+        return min(matching, key=lambda job: (job.results["seed"].min(), -len(job.results)))
+
+
+class Measured(NamedTuple):
+    text: str
+    holds: bool
+
+
+class Verdict(NamedTuple):
+    claim: str
+    predicted: str
+    measured: str
+    holds: bool | None
+
+
+Check = Callable[[Evidence], Measured]
+
+
+@dataclass
+class Claims:
+    """The claims of one experiment. `@claims.add(claim, predicted)` registers a check."""
+
+    question: str
+    checks: list[tuple[str, str, Check]] = field(default_factory=list)
+
+    def add(self, claim: str, predicted: str) -> Callable[[Check], Check]:
+        def register(check: Check) -> Check:
+            self.checks.append((claim, predicted, check))
+            return check
+
+        return register
+
+
+def judge(claims: Claims, evidence: Evidence) -> Iterator[Verdict]:
+    for claim, predicted, check in claims.checks:
+        try:
+            text, holds = check(evidence)
+        except NotMeasuredError as reason:
+            yield Verdict(claim, predicted, f"not measured: {reason}", None)
+        else:
+            yield Verdict(claim, predicted, text, bool(holds))

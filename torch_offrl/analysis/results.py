@@ -1,0 +1,86 @@
+"""The columns of a table of results.
+
+Besides those named here, each setting has a dotted column, such as `learner.ridge`.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+LABELS = ("instance", "behavior", "task", "target", "learner", "penalty", "beta")
+FLAGS = ("penalty_valid", "converged")
+COLUMNS = (
+    *LABELS,
+    *("beta_used", "size", "seed", "estimate", "value", "optimal_value", "behavior_value"),
+    *("cloning_value", "suboptimality", "spurious", "intrinsic", "optimization"),
+    *("suboptimality_bound", "penalty_valid", "clipped_fraction", "converged"),
+    *("value_lower_bound", "lspe_error"),
+)
+
+
+def beta_label(beta: float | str) -> str:
+    """The weight that was asked for, as text, since it may be a word. No digits are lost."""
+    return str(beta).removesuffix(".0")
+
+
+def setting_columns(table: pd.DataFrame, groups: Sequence[str] | None = None) -> list[str]:
+    """The columns that describe a row's settings, or only those of the given config groups."""
+    described = (str(name) for name in table if name in LABELS or "." in str(name))
+    return [name for name in described if groups is None or name.split(".")[0] in groups]
+
+
+def problem_columns(table: pd.DataFrame) -> list[str]:
+    """The settings that learners must share for a comparison to be fair."""
+    return setting_columns(table, ["instance", "behavior", "data", "task", "target"])
+
+
+def group_ids(table: pd.DataFrame, columns: Iterable[str]) -> "pd.Series[int]":
+    """One number for each combination of `columns`, in order of appearance."""
+    return table.groupby(list(columns), dropna=False, sort=False).ngroup()
+
+
+def distinct_rows(results: pd.DataFrame) -> pd.DataFrame:
+    """A row that several jobs hold counts once."""
+    return results.drop_duplicates([*setting_columns(results), "size", "seed"], ignore_index=True)
+
+
+def differences(table: pd.DataFrame, groups: Sequence[str]) -> "pd.Series[str]":
+    """For each row, the settings of `groups` that tell it from other rows of the same choices."""
+    labels = [name for name in groups if name in table]
+    words = pd.Series("", table.index)
+    for name in setting_columns(table, groups):
+        group = name.split(".")[0]
+        if name not in labels:
+            peers = table[group] if group in labels else table["instance"]
+            values = table[name].map(_short, na_action="ignore").fillna("unset").astype(str)
+            varies = values.groupby(peers).transform("nunique") > 1
+            words += (f" {name}=" + values).where(varies, "")
+    return words.str.strip()
+
+
+def _short(value: object) -> str:
+    return beta_label(value) if isinstance(value, float) else str(value)
+
+
+def problem_names(table: pd.DataFrame) -> "pd.Series[str]":
+    """A short name for each row's instance, data and task."""
+    names = table["instance"] + ", " + table["behavior"] + " data"
+    target = table["target"].fillna("").astype(str)
+    names += pd.Series(", evaluation", table.index).where(table["task"] == "evaluation", "")
+    names += (", target " + target).where(target != "", "")
+    details = differences(table, ["instance", "behavior", "data"])
+    return names + (", " + details).where(details != "", "")
+
+
+def learner_names(table: pd.DataFrame) -> "pd.Series[str]":
+    """A short name for each row's learner, penalty and beta."""
+    penalty = table["penalty"] + " beta=" + table["beta"]
+    names = table["learner"].replace("lspi", "lspi (not offline)")
+    names += " " + penalty.where(table["penalty"] != "none", "naive")
+    return (names + " " + differences(table, ["learner", "penalty"])).str.strip()
+
+
+def in_reading_order(summary: pd.DataFrame) -> pd.DataFrame:
+    """By size and learner, each naive learner before its penalized forms."""
+    keyed = summary.assign(has_penalty=summary["penalty"] != "none")
+    return keyed.sort_values(["size", "learner", "has_penalty", "penalty", "beta_used"])

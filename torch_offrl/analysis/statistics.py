@@ -1,0 +1,62 @@
+"""Means over seeds, with intervals, and paired differences from the naive learner."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from torch_offrl.analysis.results import distinct_rows, group_ids, setting_columns
+
+AVERAGED = (
+    *("beta_used", "estimate", "value", "optimal_value", "behavior_value", "cloning_value"),
+    *("spurious", "intrinsic", "optimization", "suboptimality_bound", "penalty_valid"),
+    "clipped_fraction",
+)
+
+
+def summarize(results: pd.DataFrame) -> pd.DataFrame:
+    """A row for each combination of settings, beta and size.
+
+    `mean` is that of the `metric`: suboptimality for control, absolute error for evaluation.
+    `difference` is its mean change from the naive learner on the same datasets, so below zero
+    pessimism wins. `_low` and `_high` are 95% Student intervals. Fits that did not converge are
+    left out of the averages and counted in `diverged`.
+    """
+    results = distinct_rows(results)
+    keys = [*setting_columns(results), "size"]
+    cell = group_ids(results, keys)
+    is_control = results["task"] == "control"
+    overestimation = results["estimate"] - results["value"]
+    metric = results["suboptimality"].where(is_control, overestimation.abs())
+    rank = metric.groupby(cell).rank(method="first", ascending=False)
+    is_worst = rank <= np.ceil(metric.groupby(cell).transform("count") / 10)
+    parts = [
+        results.loc[~cell.duplicated(), keys].reset_index(drop=True),
+        cell.groupby(cell).size().rename("seeds"),
+        (~results["converged"].astype(bool)).groupby(cell).sum().rename("diverged"),
+        is_control.map({True: "suboptimality", False: "absolute_error"})
+        .groupby(cell)
+        .first()
+        .rename("metric"),
+        mean_interval(metric, cell, "mean"),
+        metric.where(is_worst).groupby(cell).mean().rename("worst_tenth"),
+        mean_interval(metric - _naive(results, metric), cell, "difference"),
+        mean_interval(overestimation, cell, "overestimation"),
+        results[list(AVERAGED)].astype(float).groupby(cell).mean(),
+    ]
+    return pd.concat(parts, axis="columns").reset_index(drop=True)
+
+
+def mean_interval(values: "pd.Series[float]", cell: "pd.Series[int]", name: str) -> pd.DataFrame:
+    groups = values.groupby(cell)
+    mean, margin = groups.mean(), groups.sem() * stdtrit(groups.count() - 1, 0.975)
+    return pd.DataFrame({name: mean, f"{name}_low": mean - margin, f"{name}_high": mean + margin})
+
+
+def _naive(results: pd.DataFrame, metric: "pd.Series[float]") -> "pd.Series[float]":
+    """For each penalized row, the metric of the same learner on the same data with no penalty."""
+    penalty = setting_columns(results, ["penalty", "beta"])
+    shared = [name for name in setting_columns(results) if name not in penalty]
+    dataset = group_ids(results, [*shared, "size", "seed"])
+    # An ensemble at beta 0 is not naive: its pseudo-counts already change a network's fit.
+    is_naive = (results["beta_used"] == 0) & (results["penalty"] != "ensemble")
+    return metric.where(is_naive).groupby(dataset).transform("first").mask(is_naive)

@@ -1,0 +1,41 @@
+"""The public names. Everything else in the package may change between releases."""
+
+import torch_offrl.instances as instances
+from torch_offrl.analysis.statistics import summarize
+from torch_offrl.benchmark.job import Data, Job
+from torch_offrl.benchmark.runner import diagnose, run, sample
+from torch_offrl.data.behaviors import EpsilonOptimal, Habit, Native, Softmax, Uniform
+from torch_offrl.errors import DivergenceWarning, InputError
+from torch_offrl.interactive.adaptive import Adaptive
+from torch_offrl.interactive.lspi import LSPI
+from torch_offrl.learning.iteration import fit_policy
+from torch_offrl.learning.learners import Linear, Neural, Tabular
+from torch_offrl.learning.penalties import Elliptical, Ensemble, NoPenalty
+from torch_offrl.mdp.solver import policy_value
+
+__all__ = [
+    "LSPI",
+    "Adaptive",
+    "Data",
+    "DivergenceWarning",
+    "Elliptical",
+    "Ensemble",
+    "EpsilonOptimal",
+    "Habit",
+    "InputError",
+    "Job",
+    "Linear",
+    "Native",
+    "Neural",
+    "NoPenalty",
+    "Softmax",
+    "Tabular",
+    "Uniform",
+    "diagnose",
+    "fit_policy",
+    "instances",
+    "policy_value",
+    "run",
+    "sample",
+    "summarize",
+]

@@ -1,0 +1,1 @@
+"""The commands, and everything that knows Hydra, TensorBoard or matplotlib."""

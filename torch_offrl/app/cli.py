@@ -1,0 +1,89 @@
+"""The `offrl` command. Heavy imports wait until a command needs them, so help is instant."""
+
+import argparse
+import os
+import sys
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from torch_offrl import __version__
+from torch_offrl.app.catalog import GROUPS, options
+from torch_offrl.errors import InputError, one_line
+
+EXAMPLES = """examples:
+  offrl run experiment=quickstart
+  offrl run instance=frozen_lake penalty.beta=[0,1,3] data.size=[100,1000] seeds=20
+  offrl run -m learner=linear,neural penalty=none,elliptical,ensemble
+  offrl run instance=linear_mdp learner=neural --cfg job    # every key, with its value
+  offrl report runs/quickstart"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help")
+
+
+def _parser() -> argparse.ArgumentParser:
+    choices = "\n".join(
+        textwrap.fill(
+            f"  {group + ':':12}{', '.join(options(group))}", 88, subsequent_indent=" " * 14
+        )
+        for group in GROUPS
+    )
+    epilog, layout = f"choices:\n{choices}\n\n{EXAMPLES}", argparse.RawDescriptionHelpFormatter
+    parser = _Parser(
+        prog="offrl",
+        description="Does a pessimistic learner beat a naive one on this problem and this data?",
+        epilog=epilog,
+        formatter_class=layout,
+    )
+    parser.add_argument("--version", action="version", version=f"torch_offrl {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    about = "run a job, a sweep or an experiment, and report on it"
+    run = commands.add_parser(
+        "run", help=about, description=about, epilog=epilog, formatter_class=layout
+    )
+    run.add_argument("overrides", nargs="*", metavar="key=value", help="Hydra overrides")
+    run.add_argument(
+        "-m", "--multirun", action="store_true", help="sweep over comma-separated values"
+    )
+    run.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own config groups")
+    run.add_argument("-c", "--cfg", choices=["job"], help="print each job's config and stop")
+
+    about = "gather the finished jobs under DIR into tables, figures and a page"
+    report = commands.add_parser("report", help=about, description=about)
+    report.add_argument("folder", metavar="DIR", type=Path)
+    return parser
+
+
+def _dispatch(argv: Sequence[str] | None) -> int:
+    parser = _parser()
+    # argparse stops collecting positionals at a flag, so overrides after one are left over.
+    arguments, rest = parser.parse_known_args(argv)
+    if any(word.startswith("-") or arguments.command != "run" for word in rest):
+        parser.error(f"unknown arguments: {' '.join(rest)}")
+
+    from torch_offrl.app import commands
+
+    if arguments.command == "report":
+        return commands.report(arguments.folder)
+    overrides = [*arguments.overrides, *rest]
+    return commands.run(overrides, arguments.multirun, arguments.config_dir, bool(arguments.cfg))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 on success, 1 if a job or a file failed, 2 for bad input, 130 after Ctrl-C."""
+    try:
+        return _dispatch(argv)
+    except BrokenPipeError:  # as in `offrl run --cfg job | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (InputError, OSError) as error:
+        print(f"offrl: {one_line(error)}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("\noffrl: stopped. Run the same command again to continue.", file=sys.stderr)
+        return 130

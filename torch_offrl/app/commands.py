@@ -1,0 +1,132 @@
+"""What `offrl run` and `offrl report` do."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+from tqdm import tqdm
+
+from torch_offrl.app.execution import Outcome, announce, execute
+from torch_offrl.app.hydra_bridge import Composer
+from torch_offrl.app.planning import Plan, PlannedJob, make_plan
+from torch_offrl.app.report import write_report
+from torch_offrl.app.schema import full_config
+from torch_offrl.app.storage import JobFolder
+from torch_offrl.app.tables import closing_text
+from torch_offrl.benchmark.runner import Runner
+from torch_offrl.errors import InputError, one_line
+
+# Each point is a dataset size, so smoothing and dropping outliers would both mislead.
+TENSORBOARD_VIEW = "http://localhost:6006/#scalars&_smoothingWeight=0&_ignoreYOutliers=false"
+
+
+def run(overrides: Sequence[str], multirun: bool, config_dir: Path | None, show: bool) -> int:
+    composer = Composer(config_dir)
+    plan = make_plan(composer, overrides, multirun)
+    for notice in plan.notices:
+        _tell(f"note: {notice}")
+    if show:
+        configs = [full_config(planned.job, planned.options) for planned in plan.jobs]
+        print(yaml.safe_dump_all(configs, sort_keys=False), end="")
+        return 0
+
+    pending = _prepare(plan)
+    errors: dict[str, str] = {}
+    # Jobs that another process holds are passed over at first, and then waited for.
+    for wait in (False, True):
+        if pending and wait:
+            _tell(f"waiting for {len(pending)} jobs that another process is running")
+        outcomes = list(zip(pending, _launch(composer, plan, pending, wait), strict=True))
+        errors |= {job.name: outcome.error for job, outcome in outcomes if outcome.error}
+        pending = [job for job, outcome in outcomes if outcome.busy]
+    try:
+        if len(errors) < len(plan.jobs) or any(JobFolder(plan.out / n).error() for n in errors):
+            _show(plan.out, {planned.name for planned in plan.jobs})
+    finally:
+        for name, error in errors.items():
+            _tell(f"failed: {name}: {error}")
+        if errors:
+            _tell(f"{len(errors)} of {len(plan.jobs)} jobs failed; the same command retries them")
+    return 1 if errors else 0
+
+
+def report(folder: Path) -> int:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    return 0 if _show(folder, None) else 1
+
+
+def _prepare(plan: Plan) -> list[PlannedJob]:
+    """Check every unfinished job before any of them starts, and then make their folders."""
+    pending = [job for job in plan.jobs if not JobFolder(plan.out / job.name).is_finished()]
+    is_remote = "Slurm" in plan.launcher.hydra.launcher._target_  # the GPUs are elsewhere
+    for planned in pending:
+        Runner(planned.job, "cpu" if is_remote else planned.options.device)
+    for planned in pending:
+        if damage := JobFolder(plan.out / planned.name).damage():
+            _tell(f"{planned.name}: {damage}; running the job again")
+        announce(planned, plan.out)
+    if finished := len(plan.jobs) - len(pending):
+        _tell(f"{finished} of {len(plan.jobs)} jobs are already finished")
+    return pending
+
+
+def _launch(composer: Composer, plan: Plan, jobs: list[PlannedJob], wait: bool) -> list[Outcome]:
+    out = plan.out.resolve()
+    if not jobs:
+        return []
+    if "BasicLauncher" in plan.launcher.hydra.launcher._target_:
+        return _run_here(jobs, out, wait)
+    _tell(f"launching {len(jobs)} jobs")
+    try:
+        return composer.launch(plan.launcher, out, len(jobs), lambda i: execute(jobs[i], out, wait))
+    except InputError:
+        raise
+    except Exception as error:  # a worker was killed, or the scheduler refused
+        lost = Outcome(error=f"the launcher stopped: {one_line(error)[:300]}")
+        return [Outcome() if JobFolder(out / job.name).is_finished() else lost for job in jobs]
+
+
+def _run_here(jobs: list[PlannedJob], out: Path, wait: bool) -> list[Outcome]:
+    """What Hydra's basic launcher does, with a progress bar and without composing again."""
+    outcomes = []
+    layout = "{percentage:3.0f}%|{bar:25}| {elapsed}<{remaining} {desc}"
+    pause = 0.1 if sys.stderr.isatty() else 10  # a log file needs few lines
+    with tqdm(total=len(jobs), bar_format=layout, mininterval=pause, miniters=0) as bar:
+        for number, planned in enumerate(jobs, 1):
+            bar.set_description_str(f"job {number}/{len(jobs)} {planned.name}", refresh=pause < 1)
+            outcomes.append(execute(planned, out, wait, lambda part: bar.update(0.999 * part)))
+            bar.update(number - bar.n)
+    return outcomes
+
+
+def _show(folder: Path, names: set[str] | None) -> bool:
+    """Write the report and print the table. Returns whether no job has failed or is damaged."""
+    gathered = write_report(folder)
+    print(closing_text(gathered, names))
+    for warning in gathered.warnings(names):
+        _tell(f"warning: {warning}")
+    for problem in gathered.problems:
+        if names is None or problem.job not in names:
+            _tell(f"{problem.state}: {problem.job}: {problem.cause}")
+    logdir = shlex.quote(str(folder))
+    print(f"\nReport:       {folder / 'report.html'}")
+    print(f"TensorBoard:  {_tensorboard()} --logdir {logdir}")
+    print("              then open " + TENSORBOARD_VIEW)
+    return all(problem.state == "unfinished" for problem in gathered.problems)
+
+
+def _tensorboard() -> str:
+    """The command as it must be typed, which matters when the environment is not activated."""
+    program = Path(sys.executable).with_name("tensorboard")
+    if not program.exists() or shutil.which("tensorboard") == str(program):
+        return "tensorboard"
+    is_near = program.is_relative_to(Path.cwd())
+    return shlex.quote(str(program.relative_to(Path.cwd()) if is_near else program))
+
+
+def _tell(message: str) -> None:
+    print(f"offrl: {message}", file=sys.stderr)

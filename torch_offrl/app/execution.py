@@ -1,0 +1,147 @@
+"""Run one job into its folder, resuming from the chunks that an earlier run finished."""
+
+import contextlib
+import platform
+import shutil
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+import torch
+import yaml
+from filelock import Timeout
+
+from torch_offrl import __version__
+from torch_offrl.app import storage
+from torch_offrl.app.boards import event_files
+from torch_offrl.app.planning import PlannedJob
+from torch_offrl.app.schema import full_config
+from torch_offrl.app.storage import JobFolder, csv_bytes, npz_bytes, write_atomically
+from torch_offrl.benchmark.runner import Chunk, ChunkResult, Runner
+from torch_offrl.errors import InputError, one_line
+
+Progress = Callable[[float], object]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`busy` means that another process holds the job."""
+
+    busy: bool = False
+    error: str | None = None
+
+
+def announce(planned: PlannedJob, out: Path) -> None:
+    """Create the job's folder, so that a report knows of the job before it has run."""
+    folder = JobFolder(out / planned.name)
+    folder.path.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(Timeout), storage.folder_lock(folder.path).acquire(blocking=False):
+        if not folder.is_finished():
+            _describe(planned, folder)
+
+
+def execute(
+    planned: PlannedJob, out: Path, wait: bool, progress: Progress = lambda _: None
+) -> Outcome:
+    """A failure is returned and left in the folder, so that the other jobs go on."""
+    folder = JobFolder(out / planned.name)
+    try:
+        with storage.folder_lock(folder.path).acquire(blocking=wait):
+            if not folder.is_finished():
+                _run(planned, folder, progress)
+    except Timeout:
+        return Outcome(busy=True)
+    except Exception as error:
+        with contextlib.suppress(OSError):  # the failure may be a full disk
+            details = f"{one_line(error)}\n\n{traceback.format_exc()}"
+            (folder.path / storage.ERROR).write_text(details, encoding="utf-8")
+        return Outcome(error=one_line(error))
+    return Outcome()
+
+
+def _describe(planned: PlannedJob, folder: JobFolder) -> None:
+    config = yaml.safe_dump(full_config(planned.job, planned.options), sort_keys=False)
+    write_atomically(folder.path / storage.CONFIG, config)
+    folder.write_manifest(experiment=planned.experiment, sweep=planned.sweep)
+
+
+def _run(planned: PlannedJob, folder: JobFolder, progress: Progress) -> None:
+    # Launchers reuse their workers, and leave torch with different thread counts.
+    torch.set_num_threads(planned.options.threads)
+    (folder.path / storage.ERROR).unlink(missing_ok=True)
+    runner = Runner(planned.job, planned.options.device)
+    if replace(planned).name != planned.name:  # a copy hashes its input files again
+        raise InputError("an input file changed after the sweep started; run the command again")
+    checkpoints, parts = _Checkpoints(folder.path / "chunks", len(planned.job.penalty.betas)), []
+    for chunk in runner.chunks:
+        part = checkpoints.load(chunk)
+        if part is None:
+            part = runner.run(chunk)
+            if len(runner.chunks) > 1:
+                checkpoints.save(chunk, part)
+        parts.append(part)
+        progress(1 / len(runner.chunks))
+
+    rows = pd.concat([part.rows for part in parts], ignore_index=True)
+    traces = [part.trace for part in parts if part.trace is not None]
+    trace = pd.concat(traces, ignore_index=True) if traces else None
+    maps = {name: table for part in parts for name, table in part.maps.items()}
+    files = {storage.DIAGNOSTICS: csv_bytes(runner.diagnose())}
+    if trace is not None:
+        files[storage.ITERATIONS] = csv_bytes(trace)
+    if maps:
+        files[storage.MAPS] = npz_bytes(maps)
+    files[storage.RESULTS] = csv_bytes(rows)
+    # Event files have fixed names and are written whole, so a restart cannot repeat a point.
+    for name, content in (event_files(planned, rows, trace, maps) | files).items():
+        write_atomically(folder.path / name, content)
+    folder.write_manifest(
+        experiment=planned.experiment,
+        sweep=planned.sweep,
+        device=_device_name(runner.device),
+        threads=planned.options.threads,
+        versions=_versions(),
+        files={name: len(content) for name, content in files.items()},
+    )
+    shutil.rmtree(checkpoints.folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class _Checkpoints:
+    folder: Path
+    betas: int
+
+    def save(self, chunk: Chunk, part: ChunkResult) -> None:
+        folder = self._place(chunk)
+        if part.trace is not None:
+            write_atomically(folder / storage.ITERATIONS, csv_bytes(part.trace))
+        if part.maps:
+            write_atomically(folder / storage.MAPS, npz_bytes(part.maps))
+        write_atomically(folder / storage.RESULTS, csv_bytes(part.rows))  # last: it marks the end
+
+    def load(self, chunk: Chunk) -> ChunkResult | None:
+        names = storage.RESULTS, storage.ITERATIONS, storage.MAPS
+        rows, trace, maps = (self._place(chunk) / name for name in names)
+        if not rows.exists() or rows.read_bytes().count(b"\n") != 1 + self.betas * len(chunk.seeds):
+            return None
+        return ChunkResult(
+            storage.read_table(rows),
+            storage.read_table(trace) if trace.exists() else None,
+            storage.read_arrays(maps) if maps.exists() else {},
+        )
+
+    def _place(self, chunk: Chunk) -> Path:
+        return self.folder / f"size{chunk.size}-seeds{chunk.seeds[0]}-{chunk.seeds[-1]}"
+
+
+def _device_name(device: torch.device) -> str:
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
+
+
+def _versions() -> dict[str, str]:
+    packages = ("torch", "numpy", "scipy", "pandas", "gymnasium", "hydra-core")
+    own = {"torch_offrl": __version__, "python": platform.python_version()}
+    return own | {name: version(name) for name in packages}

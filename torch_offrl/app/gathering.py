@@ -1,0 +1,127 @@
+"""Read everything that the jobs under a folder have produced."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from torch_offrl.analysis.claims import CLAIMS
+from torch_offrl.analysis.evidence import Evidence, JobOutput, judge
+from torch_offrl.analysis.results import (
+    COLUMNS,
+    distinct_rows,
+    group_ids,
+    learner_names,
+    problem_names,
+    setting_columns,
+)
+from torch_offrl.analysis.statistics import summarize
+from torch_offrl.app import storage
+from torch_offrl.app.storage import JobFolder, read_arrays, read_table
+from torch_offrl.errors import InputError, one_line
+
+
+class Problem(NamedTuple):
+    job: str
+    state: str  # failed, damaged or unfinished
+    cause: str
+
+
+@dataclass
+class Gathered:
+    outputs: list[JobOutput] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        if not self.outputs:
+            return pd.DataFrame(columns=list(COLUMNS))
+        return distinct_rows(pd.concat([output.results for output in self.outputs]))
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return summarize(self.results)
+
+    @cached_property
+    def evidence(self) -> dict[str, Evidence]:
+        """For each experiment that makes claims."""
+        jobs = {name: [job for job in self.outputs if job.experiment == name] for name in CLAIMS}
+        return {name: Evidence(outputs) for name, outputs in jobs.items() if outputs}
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        rows = [
+            {**verdict._asdict(), "experiment": name}
+            for name, evidence in self.evidence.items()
+            for verdict in judge(CLAIMS[name], evidence)
+        ]
+        columns = ["claim", "predicted", "measured", "holds", "experiment"]
+        return pd.DataFrame(rows, columns=columns).astype({"holds": "boolean"})
+
+    def summary_of(self, names: set[str] | None) -> pd.DataFrame:
+        """The summary's rows that the named jobs have a part in, with readable names."""
+        summary = self.summary
+        own = [job.results for job in self.outputs if names is None or job.name in names]
+        keys = [*setting_columns(summary), "size"]
+        cells = group_ids(pd.concat([summary[keys], *own], ignore_index=True), keys)
+        summary = summary[cells[: len(summary)].isin(cells[len(summary) :])]
+        if summary.empty:
+            return summary
+        return summary.assign(problem=problem_names(summary), method=learner_names(summary))
+
+    def warnings(self, names: set[str] | None = None) -> list[str]:
+        found = []
+        for job in self.outputs:
+            if names is not None and job.name not in names:
+                continue
+            if diverged := int((~job.results["converged"]).sum()):
+                count = f"{diverged} of {len(job.results)}"
+                found.append(f"{job.name}: {count} fits did not converge; their scores are empty")
+            identified = job.diagnostics.get("identified", pd.Series([True]))
+            if job.results["task"].iloc[0] == "evaluation" and not identified.all():
+                found.append(
+                    f"{job.name}: the target's value is not identified by any amount of this data"
+                )
+        return found
+
+
+def gather(root: Path) -> Gathered:
+    gathered = Gathered()
+    for folder in storage.job_folders(root):
+        if folder.path == root:
+            raise InputError(f"{root} is one job's folder; give the folder that holds it")
+        name = folder.path.name
+        if damage := folder.damage():
+            cause = f"{damage}; run its command again to redo it"
+            gathered.problems.append(Problem(name, "damaged", cause))
+        elif folder.is_finished():
+            try:
+                gathered.outputs.append(_read(folder))
+            except (ValueError, KeyError) as error:
+                cause = f"{one_line(error)}; delete its folder and run its command again"
+                gathered.problems.append(Problem(name, "damaged", cause))
+        elif error_line := folder.error():
+            gathered.problems.append(Problem(name, "failed", error_line))
+        else:
+            gathered.problems.append(Problem(name, "unfinished", "still running, or stopped"))
+    if not gathered.outputs and not gathered.problems:
+        raise InputError(f"{root} holds no jobs")
+    return gathered
+
+
+def _read(folder: JobFolder) -> JobOutput:
+    manifest, path = folder.manifest(), folder.path
+    files, results = manifest["files"], read_table(path / storage.RESULTS)
+    if missing := set(COLUMNS) - set(results):
+        raise KeyError(f"{storage.RESULTS} has no column {min(missing)}")
+    return JobOutput(
+        name=path.name,
+        experiment=manifest["experiment"],
+        sweep=manifest["sweep"],
+        results=results,
+        diagnostics=read_table(path / storage.DIAGNOSTICS),
+        iterations=read_table(path / storage.ITERATIONS) if storage.ITERATIONS in files else None,
+        maps=read_arrays(path / storage.MAPS) if storage.MAPS in files else {},
+    )

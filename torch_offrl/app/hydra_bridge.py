@@ -1,0 +1,162 @@
+"""Every call into Hydra: its override grammar, config groups and launchers."""
+
+import copy
+import difflib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from hydra import version
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from torch_offrl.app.catalog import CONFIG_MODULE, GROUPS, options
+from torch_offrl.errors import InputError
+
+_Result = TypeVar("_Result")
+MAX_JOBS = 10_000
+LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit": "slurm", "slurm": "slurm"}
+
+
+def suggestion(word: str, known: Sequence[str]) -> str:
+    close = difflib.get_close_matches(word, known, 1)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
+
+
+@contextmanager
+def config_errors(context: str) -> Iterator[None]:
+    """Turn the long errors of Hydra, OmegaConf and YAML into one line."""
+    try:
+        yield
+    except yaml.YAMLError as error:
+        raise InputError(f"{context}: {error}") from None
+    except (HydraException, OmegaConfBaseException, UnicodeDecodeError, RecursionError) as error:
+        lines = (str(error) or str(error.__cause__)).strip().splitlines()
+        raise InputError(f"{context}: {lines[0]}") from None
+
+
+class Composer:
+    """Hydra, looking at the built-in configs and at the user's `config_dir`."""
+
+    def __init__(self, config_dir: Path | None) -> None:
+        version.setbase("1.3")
+        setup_globals()
+        search_path = create_config_search_path(f"pkg://{CONFIG_MODULE}")
+        if config_dir is not None:
+            _check_config_dir(config_dir)
+            search_path.append("user", f"file://{config_dir.resolve()}")
+        self._loader = ConfigLoaderImpl(search_path)
+        self._parser = OverridesParser.create(self._loader)
+        self._composed: dict[tuple[str, ...], DictConfig] = {}
+
+    def parse(self, override: str) -> tuple[str, list[Any]]:
+        """The key of `key=value`, and its values: several if it is a sweep."""
+        key, equals, text = override.partition("=")
+        key = key.lstrip("+")
+        if not equals or key.startswith("~"):
+            raise InputError(f"{override!r} is not key=value; to unset a key, use key=null")
+        if key.endswith(".path") or key == "out":
+            return key, _paths(text, may_sweep=key != "out")
+        with config_errors(f"cannot read {override!r}"):
+            parsed = self._parser.parse_override(override)
+            if not parsed.is_sweep_override():
+                return key, [parsed.value()]
+            values = []
+            for value in parsed.sweep_iterator():
+                values.append(_unquoted(value))
+                if len(values) > MAX_JOBS:
+                    raise InputError(f"{override} makes more than {MAX_JOBS:,} jobs")
+            return key, values
+
+    def compose(self, choices: dict[str, Any], hydra_overrides: Sequence[str] = ()) -> DictConfig:
+        """The config with an option chosen for some groups. Callers must not change it."""
+        overrides = (*(f"{group}={name}" for group, name in choices.items()), *hydra_overrides)
+        if overrides not in self._composed:
+            for group, name in choices.items():
+                self._check_option(group, str(name))
+            for override in hydra_overrides:
+                if override.startswith("hydra/launcher="):
+                    self._check_launcher(override.partition("=")[2])
+            with config_errors(f"cannot load {' '.join(overrides)}"):
+                self._composed[overrides] = self._loader.load_configuration(
+                    "config", list(overrides), RunMode.MULTIRUN, from_shell=False
+                )
+        return self._composed[overrides]
+
+    def launch(
+        self, config: DictConfig, out: Path, count: int, task: Callable[[int], _Result]
+    ) -> list[_Result]:
+        """Call `task` with 0..count-1 through the launcher that `config` names."""
+        config = copy.deepcopy(config)
+        config.hydra.sweep.dir = str(out.resolve()).replace("${", "\\${")
+        with config_errors("cannot start the launcher"):
+            launcher = Plugins.instance().instantiate_launcher(
+                hydra_context=HydraContext(self._loader, Callbacks(config)),
+                task_function=lambda _: task(HydraConfig.get().job.num),
+                config=config,
+            )
+        # Each worker composes the config again, and must come to the same folder.
+        folder = QuotedString(config.hydra.sweep._get_node("dir")._value(), Quote.single)
+        finished = launcher.launch([[f"hydra.sweep.dir={folder.with_quotes()}"]] * count, 0)
+        return [job.return_value for job in finished]
+
+    def _check_option(self, group: str, name: str) -> None:
+        known = self._loader.get_group_options(group)
+        if name not in known:
+            raise InputError(f"unknown {group} {name!r}; {suggestion(name, known)}")
+
+    def _check_launcher(self, name: str) -> None:
+        extra = next((extra for word, extra in LAUNCHER_EXTRAS.items() if word in name), None)
+        plugin = "joblib" if extra == "joblib" else "submitit_slurm"
+        if extra and plugin not in self._loader.get_group_options("hydra/launcher"):
+            raise InputError(f"hydra/launcher={name} needs: pip install 'torch_offrl[{extra}]'")
+        self._check_option("hydra/launcher", name)
+
+
+def _check_config_dir(folder: Path) -> None:
+    if not folder.is_dir():
+        raise InputError(f"--config-dir {folder} is not a folder")
+    for group in GROUPS:
+        for name in options(group):
+            if (path := folder / group / f"{name}.yaml").exists():
+                raise InputError(f"{path} has the name of a built-in {group}; rename it")
+
+
+def _paths(text: str, may_sweep: bool) -> list[Any]:
+    """Paths are taken as typed, since Hydra's grammar refuses many ordinary ones."""
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]:
+        return [text[1:-1]]
+    if may_sweep and "," in text and not Path(text).expanduser().exists():
+        return [path for part in text.split(",") for path in _paths(part, may_sweep=False)]
+    return [None if text == "null" else text]
+
+
+def _unquoted(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_unquoted(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _unquoted(item) for key, item in value.items()}
+    return value.text if isinstance(value, QuotedString) else value
+
+
+def resolved(config: DictConfig, values: dict[str, Any]) -> dict[str, Any]:
+    """The job's part of `config` as plain data, with dotted `values` put in."""
+    job = OmegaConf.create({key: node for key, node in config.items_ex(False) if key != "hydra"})
+    for key, value in values.items():
+        with config_errors(f"cannot set {key}"):
+            OmegaConf.update(job, key, value, force_add=True)
+    with config_errors("cannot resolve the config"):
+        plain: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
+    return dict(plain)

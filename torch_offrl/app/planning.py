@@ -1,0 +1,172 @@
+"""Expand a command line, and the experiments it names, into a list of typed jobs."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from torch_offrl.app.catalog import CHOICE_GROUPS
+from torch_offrl.app.hydra_bridge import MAX_JOBS, Composer, resolved
+from torch_offrl.app.schema import RunOptions, parse_config
+from torch_offrl.benchmark.job import Job
+from torch_offrl.errors import InputError
+
+Axes = dict[str, list[Any]]  # each key with the values that it sweeps over
+_EXPERIMENT_KEYS = ("sweeps", "experiments")
+# With other values of these, an experiment still asks the same question.
+_SAME_QUESTION = {"experiment", "seeds", "first_seed", "device", "threads"}
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    """A job, and the experiment and the sweep of it that asked for the job."""
+
+    job: Job
+    options: RunOptions
+    experiment: str | None = None
+    sweep: str | None = None
+
+    @cached_property
+    def name(self) -> str:
+        """The name of its folder: readable words, then a hash of all that affects its results."""
+        job = self.job
+        identity = job.description() | {
+            "sizes": job.data.size or (None if job.data.path else [job.instance.usual_size]),
+            "betas": job.penalty.betas,
+            "seeds": [job.first_seed, job.seeds, job.traced_seeds],
+        }
+        subject = self.sweep or job.instance.name
+        words = filter(None, [self.experiment, subject, job.learner.name, job.penalty.name])
+        return re.sub(r"[^\w-]", "_", "-".join([*words, _digest(identity)]))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`launcher` is the config that holds Hydra's own settings."""
+
+    jobs: list[PlannedJob]
+    out: Path
+    launcher: DictConfig
+    notices: list[str]
+
+
+def make_plan(composer: Composer, overrides: Sequence[str], multirun: bool) -> Plan:
+    for_hydra = [text for text in overrides if re.match(r"\+*hydra[./]", text)]
+    asked = dict(composer.parse(text) for text in overrides if text not in for_hydra)
+    named = asked.get("experiment", [None])
+    launcher = composer.compose(_choose_experiment(named[0]), for_hydra)
+    is_sweep = multirun or "MULTIRUN" in str(launcher.hydra.mode) or launcher.get("sweeps")
+    for key, values in asked.items():
+        if len(values) > 1 and not is_sweep and not launcher.get("experiments"):
+            hint = ", or write a list as [a,b]" if key in ("data.size", "penalty.beta") else ""
+            raise InputError(f"{key} has several values; add -m to sweep over them{hint}")
+
+    jobs: dict[str, PlannedJob] = {}
+    never_used = set(asked)
+    for experiment, sweep, axes in _sweeps(composer, named, asked, for_hydra):
+        if len(jobs) + math.prod(map(len, axes.values())) > MAX_JOBS:
+            raise InputError(f"the sweep has more than {MAX_JOBS:,} jobs")
+        for combination in itertools.product(*axes.values()):
+            point = dict(zip(axes, combination, strict=True))
+            job, options, unused = _job(composer, experiment, point)
+            planned = PlannedJob(job, options, experiment, sweep)
+            jobs.setdefault(planned.name, planned)
+            never_used &= unused
+    if not jobs:
+        raise InputError("the sweep has no jobs")
+    planned_jobs = list(jobs.values())
+    notices = [_unused_notice(key, planned_jobs) for key in sorted(never_used)]
+    return Plan(planned_jobs, _out(planned_jobs, asked), launcher, notices)
+
+
+def _choose_experiment(name: str | None) -> dict[str, Any]:
+    return {} if name is None else {"experiment": name}
+
+
+def _sweeps(
+    composer: Composer, experiments: Sequence[str | None], asked: Axes, for_hydra: list[str]
+) -> Iterator[tuple[str | None, str | None, Axes]]:
+    """Each experiment's sweeps, with the command line's values in place of their own."""
+    for experiment in experiments:
+        config = composer.compose(_choose_experiment(experiment), for_hydra)
+        for name in config.get("experiments") or [experiment]:
+            config = composer.compose(_choose_experiment(name), for_hydra)
+            params = (config.hydra.sweeper.get("params") or {}).items()
+            shared = dict(composer.parse(f"{key}={value}") for key, value in params)
+            sweeps = {
+                label: shared | dict(map(composer.parse, shlex.split(text)))
+                for label, text in _listed_sweeps(config).items()
+            }
+            for label, axes in _narrowed(sweeps, asked).items():
+                yield name, label, axes | {k: v for k, v in asked.items() if k != "experiment"}
+
+
+def _listed_sweeps(config: DictConfig) -> dict[str | None, str]:
+    listed = config.get("sweeps")
+    if not listed:
+        return {None: ""}
+    if not isinstance(listed, DictConfig) or not all(isinstance(v, str) for v in listed.values()):
+        raise InputError("sweeps must give each name one line of overrides")
+    return {str(label): text for label, text in listed.items()}
+
+
+def _narrowed(sweeps: dict[str | None, Axes], asked: Axes) -> dict[str | None, Axes]:
+    """Asking for an instance or a learner that some sweeps have keeps only those sweeps."""
+    for group in CHOICE_GROUPS:
+        wanted = asked.get(group, [])
+        having = {
+            label: axes
+            for label, axes in sweeps.items()
+            if any(name in wanted for name in axes.get(group, []))
+        }
+        sweeps = having or sweeps
+    return sweeps
+
+
+def _job(
+    composer: Composer, experiment: str | None, point: dict[str, Any]
+) -> tuple[Job, RunOptions, set[str]]:
+    choices = {group: point[group] for group in CHOICE_GROUPS if point.get(group) is not None}
+    values = {key: value for key, value in point.items() if key not in CHOICE_GROUPS}
+    config = resolved(composer.compose(_choose_experiment(experiment) | choices), values)
+    return parse_config(
+        {k: v for k, v in config.items() if k not in _EXPERIMENT_KEYS or k in values}
+    )
+
+
+def _unused_notice(key: str, jobs: list[PlannedJob]) -> str:
+    group = key.split(".")[0]
+    names = {str(planned.job.description()[group]) for planned in jobs}
+    chosen = f"{group}={','.join(sorted(names))}"
+    if group == "instance":
+        raise InputError(f"{chosen} has no key {key}")
+    return f"{key} has no effect with {chosen}"
+
+
+def _out(jobs: list[PlannedJob], asked: Axes) -> Path:
+    """The default depends on the command alone, so that repeating a command resumes it."""
+    if jobs[0].options.out:
+        if len({planned.options.out for planned in jobs}) > 1:
+            raise InputError("out must be the same for all jobs; each gets its own folder in it")
+        return jobs[0].options.out
+    named = asked.get("experiment", [None])
+    if named == [None]:
+        instances = {planned.job.instance.name for planned in jobs}
+        return Path("runs", instances.pop() if len(instances) == 1 else "sweep")
+    # A changed experiment gets a folder of its own, or its verdicts would mix two settings.
+    changes = {key: values for key, values in asked.items() if key not in _SAME_QUESTION}
+    name = str(named[0]) if len(named) == 1 else "experiments"
+    return Path("runs", f"{name}-{_digest(changes)}" if changes else name)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]

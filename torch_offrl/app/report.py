@@ -1,0 +1,88 @@
+"""`offrl report`: merged tables, figures, and one page that holds them all."""
+
+import base64
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+
+from torch_offrl import __version__
+from torch_offrl.analysis.claims import CLAIMS
+from torch_offrl.analysis.evidence import NotMeasuredError
+from torch_offrl.app import storage
+from torch_offrl.app.figures import FIGURES
+from torch_offrl.app.figures.comparison import comparison_figures
+from torch_offrl.app.figures.style import STYLE
+from torch_offrl.app.gathering import Gathered, gather
+from torch_offrl.app.storage import csv_bytes, write_atomically
+from torch_offrl.app.tables import LEGEND, problem_tables, verdict_word
+
+
+@dataclass
+class _Section:
+    title: str
+    tables: list[tuple[str, pd.DataFrame]]
+    about: str = ""
+    verdicts: list[dict[Any, Any]] = field(default_factory=list)
+    images: list[str] = field(default_factory=list)
+
+
+def write_report(root: Path) -> Gathered:
+    gathered = gather(root)  # first, so that a folder without jobs is left untouched
+    with storage.folder_lock(root), matplotlib.rc_context(STYLE):
+        if len(gathered.outputs) != sum(job.is_finished() for job in storage.job_folders(root)):
+            gathered = gather(root)  # another sweep got further while this one waited
+        tables = {
+            "results.csv": gathered.results,
+            "summary.csv": gathered.summary,
+            "verdicts.csv": gathered.verdicts,
+        }
+        for name, table in tables.items():
+            write_atomically(root / name, csv_bytes(table))
+        pages = jinja2.Environment(
+            loader=jinja2.PackageLoader("torch_offrl", "app"), autoescape=True
+        )
+        page = pages.get_template("report.html").render(
+            title=root.resolve().name,
+            version=__version__,
+            gathered=gathered,
+            sections=list(_sections(gathered, root / "figures")),
+            legend=LEGEND,
+        )
+        write_atomically(root / "report.html", page)
+    return gathered
+
+
+def _sections(gathered: Gathered, figure_folder: Path) -> Iterator[_Section]:
+    for name, evidence in gathered.evidence.items():
+        summary = gathered.summary_of({job.name for job in evidence.jobs})
+        section = _Section(name, list(problem_tables(summary)), CLAIMS[name].question)
+        for row in gathered.verdicts[gathered.verdicts["experiment"] == name].to_dict("records"):
+            section.verdicts.append(row | {"holds": verdict_word(row["holds"])})
+        try:
+            section.images.append(_save(FIGURES[name](evidence), figure_folder / name))
+        except NotMeasuredError as reason:
+            section.about += f" There is no figure: {reason}."
+        yield section
+    if others := {job.name for job in gathered.outputs if job.experiment not in CLAIMS}:
+        summary = gathered.summary_of(others)
+        section = _Section("comparison", list(problem_tables(summary)))
+        for name, figure in comparison_figures(summary):
+            section.images.append(_save(figure, figure_folder / name))
+        yield section
+
+
+def _save(figure: Figure, stem: Path) -> str:
+    """Write the figure as PDF and PNG. Returns the PNG in base64."""
+    for extension in ("pdf", "png"):
+        content = io.BytesIO()
+        figure.savefig(content, format=extension)
+        figure.set_layout_engine("none")  # keep the layout; working it out is the slow part
+        write_atomically(stem.with_suffix(f".{extension}"), content.getvalue())
+    return base64.b64encode(content.getvalue()).decode()

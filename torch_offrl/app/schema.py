@@ -1,0 +1,136 @@
+"""From a composed config to typed settings, with one clear line for anything wrong."""
+
+import functools
+import inspect
+import pkgutil
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from torch_offrl import api
+from torch_offrl.app.hydra_bridge import suggestion
+from torch_offrl.benchmark.job import Data, Job
+from torch_offrl.benchmark.runner import Device
+from torch_offrl.data.behaviors import Behavior
+from torch_offrl.errors import InputError
+from torch_offrl.instances.base import Instance
+from torch_offrl.learning.learners import Learner
+from torch_offrl.learning.penalties import Penalty
+from torch_offrl.settings import Choice, Settings, Threads, UserPath
+
+_Typed = TypeVar("_Typed", bound=Settings)
+BASES: dict[str, type[Choice]] = {
+    "instance": Instance,
+    "behavior": Behavior,
+    "learner": Learner,
+    "penalty": Penalty,
+}
+
+
+class RunOptions(Settings):
+    """The keys that say where and how jobs run. They are not part of a job's identity."""
+
+    out: UserPath | None = None
+    device: Device = "auto"
+    threads: Threads = 1
+
+
+def parse_config(config: dict[str, Any]) -> tuple[Job, RunOptions, set[str]]:
+    """Also returns the keys that were left out because only other choices of a group have them.
+
+    Leaving them out is what lets `penalty=none,elliptical penalty.beta=3` be one sweep.
+    """
+    _refuse_unknown(config, [*Job.model_fields, *RunOptions.model_fields], "")
+    fields = {key: value for key, value in config.items() if key in Job.model_fields}
+    fields["data"] = _typed(Data, _section(config, "data"), "data.")
+    unused: set[str] = set()
+    for group in BASES:
+        given = _section(config, group)
+        if group == "behavior" and "_target_" not in given:
+            if not given:
+                fields[group] = None
+                continue
+            usual = fields["instance"].usual_behavior
+            kind, given = type(usual), usual.model_dump() | given
+        else:
+            kind = _target(group, given.pop("_target_", None))
+        others = (given.keys() & _built_in_keys(group)) - kind.model_fields.keys()
+        unused |= {f"{group}.{key}" for key in others}
+        fields[group] = _typed(kind, {k: given[k] for k in given if k not in others}, f"{group}.")
+    options = {key: config[key] for key in RunOptions.model_fields if key in config}
+    return _typed(Job, fields, ""), _typed(RunOptions, options, ""), unused
+
+
+def full_config(job: Job, options: RunOptions) -> dict[str, Any]:
+    """Every key with its value, defaults included."""
+    config = job.model_dump(mode="json", exclude={*BASES, "data"})
+    groups = {
+        group: ({"_target_": _public_name(type(settings))} if group in BASES else {})
+        | settings.model_dump(mode="json")
+        for group, settings in job.groups.items()
+    }
+    if not job.data.path:
+        groups["data"]["size"] = groups["data"]["size"] or [job.instance.usual_size]
+    return groups | config | options.model_dump(mode="json")
+
+
+def _public_name(kind: type) -> str:
+    for module, prefix in ((api, "torch_offrl"), (api.instances, "torch_offrl.instances")):
+        if getattr(module, kind.__name__, None) is kind:
+            return f"{prefix}.{kind.__name__}"
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _section(config: dict[str, Any], group: str) -> dict[str, Any]:
+    section = config.get(group) or {}
+    if not isinstance(section, dict):
+        raise InputError(
+            f"{group} holds keys, and cannot be set to {section!r}; in a config file, choose an "
+            f"option in the defaults list or in sweeps"
+        )
+    return dict(section)
+
+
+def _target(group: str, name: str | None) -> type[Choice]:
+    try:
+        kind = pkgutil.resolve_name(str(name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{group}._target_={name} cannot be imported: {error}") from None
+    if not (isinstance(kind, type) and issubclass(kind, BASES[group])) or inspect.isabstract(kind):
+        raise InputError(f"{group}._target_={name} is not a kind of {group}")
+    return kind
+
+
+@functools.cache
+def _built_in_keys(group: str) -> set[str]:
+    public = [getattr(module, name) for module in (api, api.instances) for name in module.__all__]
+    kinds = [kind for kind in public if isinstance(kind, type) and issubclass(kind, BASES[group])]
+    return {key for kind in kinds for key in kind.model_fields}
+
+
+def _refuse_unknown(given: dict[str, Any], known: list[str], prefix: str) -> None:
+    for key in given:
+        if key not in known:
+            hint = suggestion(f"{key}", known) if known else "this choice has no keys"
+            raise InputError(f"unknown key {prefix}{key}; {hint}")
+
+
+def _typed(kind: type[_Typed], given: dict[str, Any], prefix: str) -> _Typed:
+    _refuse_unknown(given, list(kind.model_fields), prefix)
+    try:
+        typed = kind(**given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if not first["loc"]:
+            choice = f"{prefix[:-1]}={kind.name}: " if issubclass(kind, Choice) else ""
+            raise InputError(choice + reason) from None
+        key = f"{prefix}{first['loc'][0]}"
+        if first["type"] == "missing":
+            raise InputError(f"{key} must be given") from None
+        raise InputError(f"{key}={given[str(first['loc'][0])]}: {reason}") from None
+    for key, value in typed:
+        if key == "path" and isinstance(value, Path) and not value.is_file():
+            raise InputError(f"{prefix}path={value}: no such file")
+    return typed

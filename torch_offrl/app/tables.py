@@ -1,0 +1,98 @@
+"""The summary as tables for people to read."""
+
+import math
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from torch_offrl.analysis.results import in_reading_order
+from torch_offrl.app.gathering import Gathered
+
+MAX_PRINTED_ROWS = 50
+LEGEND = (
+    "± is a 95% interval over seeds. 'vs naive' is the paired difference from the same learner "
+    "with no penalty: below zero, pessimism wins."
+)
+VERDICT_WORDS = {True: "holds", False: "FAILS"}
+
+
+def number(value: float, sign: str = "", like: float | None = None) -> str:
+    """`value` in the notation that suits it, or that suits `like`."""
+    if math.isnan(value):
+        return "-"
+    size = abs(value if like is None else like)
+    return f"{value:{sign}z.3f}" if size < 1e-12 or 1e-3 <= size < 1e5 else f"{value:{sign}.1e}"
+
+
+def _with_margin(row: Any, column: str, sign: str = "") -> str:
+    mean, margin = row[column], row[f"{column}_high"] - row[column]
+    return number(mean, sign) + ("" if math.isnan(margin) else f" ± {number(margin, like=mean)}")
+
+
+def problem_tables(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """A heading and a table of text for each instance, data and task."""
+    for problem, rows in summary.groupby("problem", sort=False):
+        rows = in_reading_order(rows)
+        lines = [
+            {
+                "learner": row["method"],
+                "size": f"{row['size']:,}" if row["size"] < 10**7 else f"{row['size']:.3g}",
+                "seeds": f"{row['seeds']}"
+                + (f" ({row['diverged']} diverged)" if row["diverged"] else ""),
+                row["metric"].replace("_", " "): _with_margin(row, "mean"),
+                "worst tenth": number(row["worst_tenth"]),
+                "vs naive": _with_margin(row, "difference", "+"),
+                "estimate": number(row["estimate"]),
+                "value": number(row["value"]),
+                "cloning": number(row["cloning_value"]),
+            }
+            for row in rows.to_dict("records")
+        ]
+        table = pd.DataFrame(lines)
+        references = [
+            f"{name} {number(rows[f'{name}_value'].iloc[0])}"
+            for name in ("optimal", "behavior")
+            if rows[f"{name}_value"].round(9).nunique() == 1
+        ]
+        yield f"{problem}" + (f" ({', '.join(references)})" if references else ""), table
+
+
+def closing_text(gathered: Gathered, names: set[str] | None) -> str:
+    """What the terminal shows of the named jobs, or of all."""
+    summary = gathered.summary_of(names) if gathered.outputs else pd.DataFrame()
+    if summary.empty:
+        return "\nNo job has finished."
+    blocks, footer = [], LEGEND
+    if summary["difference"].isna().all():
+        footer += " Add 0 to penalty.beta, or sweep penalty=none too, to fill it."
+    if len(summary) > MAX_PRINTED_ROWS:
+        summary = summary[summary["size"] == summary.groupby("problem")["size"].transform("max")]
+        footer += " Only the largest sizes are shown; summary.csv has all."
+    if len(summary) > MAX_PRINTED_ROWS:
+        footer = "The table is too long to print; see summary.csv or the report."
+    else:
+        blocks = [f"{heading}\n{_aligned(table)}" for heading, table in problem_tables(summary)]
+    blocks.append(textwrap.fill(footer, 100))
+
+    ran = {job.experiment for job in gathered.outputs if names is None or job.name in names}
+    verdicts = gathered.verdicts[gathered.verdicts["experiment"].isin(ran)]
+    for experiment, rows in verdicts.groupby("experiment", sort=False):
+        lines = [
+            f"  {verdict_word(row['holds']):9}  {row['claim']}\n{'':13}{row['measured']}"
+            for row in rows.to_dict("records")
+        ]
+        blocks.append("\n".join([f"{experiment}", *lines]))
+    return "\n" + "\n\n".join(blocks)
+
+
+def verdict_word(holds: Any) -> str:
+    return "undecided" if pd.isna(holds) else VERDICT_WORDS[bool(holds)]
+
+
+def _aligned(table: pd.DataFrame) -> str:
+    width = max(table["learner"].str.len().max(), len("learner"))
+    padded = table.assign(learner=table["learner"].str.ljust(width))
+    padded = padded.rename(columns=lambda c: c.ljust(width) if c == "learner" else f" {c}")
+    return textwrap.indent(padded.to_string(index=False), "  ")

@@ -1,0 +1,1 @@
+"""Jobs: instance, data, learner and scores put together."""

@@ -1,0 +1,132 @@
+"""The settings of one job. They mirror the keys of `offrl run`."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, InstanceOf, model_validator
+
+from torch_offrl.data.behaviors import Behavior
+from torch_offrl.errors import InputError
+from torch_offrl.instances.base import Instance
+from torch_offrl.learning.learners import Learner, Tabular
+from torch_offrl.learning.penalties import Elliptical, Penalty
+from torch_offrl.settings import (
+    Count,
+    Integer,
+    OneOrMore,
+    Probability,
+    Seed,
+    Settings,
+    UserPath,
+    distinct,
+)
+
+MAX_SIZE = 10**14  # counts stay exact in float64
+Size = Annotated[Count, Field(le=MAX_SIZE)]
+Target = Literal["uniform", "optimal", "behavior", "first_action", "last_action"]
+
+
+class Data(Settings):
+    """How much data there is, or which log stands in for it.
+
+    Attributes:
+        size: Episodes, or samples per step where the data is i.i.d. One number or several.
+        path: A CSV log to use instead of sampling.
+        target_share: The share of the data that is episodes of the `target` policy.
+        keep_best: Play more episodes and keep only this share, those with the highest returns.
+    """
+
+    size: Annotated[tuple[Size, ...] | Size, OneOrMore, AfterValidator(distinct)] | None = None
+    path: UserPath | None = None
+    target_share: Probability = 0.0
+    keep_best: Annotated[Probability, Field(gt=0)] = 1.0
+
+
+class Job(Settings):
+    """One learner on one instance, over several sizes, betas and seeds.
+
+    Attributes:
+        behavior: By default the instance's usual one.
+        target: The policy that `task="evaluation"` estimates the value of.
+        seeds: How many independent datasets; they are numbered from `first_seed`.
+        traced_seeds: How many of them have their error recorded after every backup.
+    """
+
+    instance: InstanceOf[Instance]
+    behavior: InstanceOf[Behavior] | None = None
+    data: Data = Data()
+    learner: InstanceOf[Learner] = Tabular()
+    penalty: InstanceOf[Penalty] = Elliptical()
+    task: Literal["control", "evaluation"] = "control"
+    target: Target = "uniform"
+    seeds: Count = 5
+    first_seed: Seed = 0
+    traced_seeds: Annotated[Integer, Field(ge=0)] = 1
+
+    @model_validator(mode="after")
+    def _log_replaces_sampling(self) -> Self:
+        sampled = self.data.model_copy(update={"path": None}) != Data() or self.behavior
+        if self.data.path and (sampled or self.target == "behavior"):
+            raise InputError(
+                "data.path is a finished log, so behavior and the other data keys cannot be set"
+            )
+        return self
+
+    @property
+    def collector(self) -> Behavior:
+        return self.behavior or self.instance.usual_behavior
+
+    @property
+    def behavior_name(self) -> str:
+        return "log" if self.data.path else self.collector.name
+
+    @property
+    def seed_range(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
+
+    @property
+    def uses_target(self) -> bool:
+        return self.task == "evaluation" or self.data.target_share > 0
+
+    @property
+    def groups(self) -> dict[str, Settings]:
+        """The groups of settings that are in effect."""
+        behavior = {} if self.data.path else {"behavior": self.collector}
+        return {
+            "instance": self.instance,
+            **behavior,
+            "data": self.data,
+            "learner": self.learner,
+            "penalty": self.penalty,
+        }
+
+    def description(self) -> dict[str, object]:
+        """The columns that all of the job's rows share: all that affects one but size, beta, seed.
+
+        Settings that are None are left out. A setting added in a later release must default to
+        None, so that old jobs keep their description and their hash.
+        """
+        labels = {
+            "instance": self.instance.name,
+            "behavior": self.behavior_name,
+            "task": self.task,
+            "target": self.target if self.uses_target else None,
+            "learner": self.learner.name,
+            "penalty": self.penalty.name,
+        }
+        details = {
+            f"{group}.{key}": _as_cell(value)
+            for group, settings in self.groups.items()
+            for key, value in settings
+            if (group, key) not in (("data", "size"), ("penalty", "beta"))
+        }
+        return {key: value for key, value in (labels | details).items() if value is not None}
+
+
+def _as_cell(value: object) -> object:
+    if isinstance(value, Path):  # a file is what it holds, wherever it lies
+        with value.open("rb") as file:
+            return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+    return json.dumps(value, sort_keys=True) if isinstance(value, tuple | dict) else value

@@ -1,0 +1,204 @@
+"""Run a job in chunks of seeds: sample, fit, score."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from torch_offrl.analysis.diagnostics import diagnose as diagnose_data
+from torch_offrl.analysis.lspe_error import lspe_error
+from torch_offrl.analysis.results import COLUMNS, FLAGS, beta_label
+from torch_offrl.analysis.scores import Truth, cloning_values, score
+from torch_offrl.analysis.traces import Trace
+from torch_offrl.benchmark.job import Job
+from torch_offrl.benchmark.limits import MAX_ROWS, require_memory
+from torch_offrl.benchmark.setting import Setting
+from torch_offrl.data.transitions import Transitions
+from torch_offrl.errors import DivergenceWarning, InputError
+from torch_offrl.interactive.lspi import LSPI, RolloutIteration
+from torch_offrl.learning.iteration import ValueIteration
+from torch_offrl.learning.learners import Linear, Neural
+from torch_offrl.learning.penalties import NoPenalty
+from torch_offrl.randomness import Floats
+from torch_offrl.tensors import moved
+
+Device = Literal["auto", "cpu", "cuda"]
+
+# Chunks depend on the job alone, never on the machine, so a resumed job repeats no work.
+CHUNK_NUMBERS = 2**25
+MAX_CHUNK_SEEDS = 500
+MAX_CHUNK_NETWORKS = 100
+_NUMBERS_PER_ROW = 30  # its columns, their copies while sampling, and the sparse matrix
+_TABLES_PER_FIT = 12
+
+
+class Chunk(NamedTuple):
+    size: int
+    seeds: range
+
+
+@dataclass(frozen=True)
+class ChunkResult:
+    """`trace` covers the job's traced seeds, and `maps` its first seed at its largest size."""
+
+    rows: pd.DataFrame
+    trace: pd.DataFrame | None = None
+    maps: dict[str, Floats] = field(default_factory=dict)
+
+
+def choose_device(name: Device) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError("device=cuda, but torch finds no GPU here")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class Runner:
+    """Making one checks the job's settings and limits; nothing is sampled or fitted yet."""
+
+    def __init__(self, job: Job, device: Device = "cpu") -> None:
+        self.job, self.device = job, choose_device(device)
+        self.setting = Setting(job, job.instance)
+        self._description = job.description()
+        self._truth: Truth | None = None
+        problem = self.setting.mdp.problem
+        job.learner.pools(problem)
+        if isinstance(job.learner, LSPI) and (problem.horizon is None or job.learner.pool_steps):
+            raise InputError("learner=lspi needs a horizon, and cannot pool steps")
+        if job.uses_target:
+            _ = self.setting.target
+        rows = job.seeds * len(self.setting.sizes) * len(job.penalty.betas)
+        traced = min(job.seeds, job.traced_seeds) * rows // job.seeds * round(problem.steps_left())
+        for count, setting in ((rows, "seeds"), (traced, "traced_seeds")):
+            if count > MAX_ROWS:
+                raise InputError(
+                    f"{setting}={getattr(job, setting)} would give {count:,} rows, and a job "
+                    f"holds at most {MAX_ROWS:,}; lower {setting}, or split it with first_seed"
+                )
+        self.chunks = [chunk for size in self.setting.sizes for chunk in self._chunks(size)]
+
+    def _chunks(self, size: int) -> list[Chunk]:
+        job, problem = self.job, self.setting.mdp.problem
+        members = job.penalty.ensemble(problem)
+        fits = len(job.penalty.betas) * (members.count if members else 1)
+        rows = self.setting.source.row_count(size)
+        tables = _TABLES_PER_FIT * fits * problem.available.numel()
+        if isinstance(job.learner, LSPI):
+            rows, tables = rows + size, tables * max(1, len(self.setting.mdp.steps) // 10)
+        needs = {
+            "data.size": _NUMBERS_PER_ROW * rows,
+            "the size of the learner, or the number of betas or members": (
+                tables + job.learner.working_numbers(problem, fits)
+            ),
+        }
+        per_seed, blame = sum(needs.values()), max(needs, key=needs.__getitem__)
+        require_memory(per_seed + job.instance.numbers(), f"one seed at size {size:,}", blame)
+        most = MAX_CHUNK_NETWORKS // fits if isinstance(job.learner, Neural) else MAX_CHUNK_SEEDS
+        width = max(1, min(most, CHUNK_NUMBERS // per_seed))
+        return [Chunk(size, job.seed_range[i : i + width]) for i in range(0, job.seeds, width)]
+
+    def sample(self, size: int, seeds: Sequence[int]) -> Transitions:
+        instance = self.job.instance.at_size(size)
+        if instance != self.setting.instance:
+            self.setting, self._truth = Setting(self.job, instance), None
+        return self.setting.source.draw(size, seeds)
+
+    @property
+    def truth(self) -> Truth:
+        """The solved MDP, on the device, for the size that was last sampled."""
+        if self._truth is None:
+            target = self.setting.target if self.job.task == "evaluation" else None
+            self._truth = moved(Truth(self.setting.mdp, target), self.device)
+        return self._truth
+
+    def run(self, chunk: Chunk) -> ChunkResult:
+        job, data = self.job, moved(self.sample(*chunk), self.device)
+        truth = self.truth
+        fit = self._fit(data)
+        traced = min(len(chunk.seeds), job.first_seed + job.traced_seeds - chunk.seeds[0])
+        trace = Trace(truth, data, traced) if traced > 0 else None
+        scores = score(truth, data, trace.watch(fit) if trace else fit)
+        scores["cloning_value"] = cloning_values(truth.mdp, data)[:, None]
+        scores["beta_used"] = fit.betas
+        if self._is_plain_lspe():
+            scores["lspe_error"] = lspe_error(truth, data, job.learner.ridge)[:, None]
+        rows = self._rows(chunk, scores)
+        if trace is None:
+            return ChunkResult(rows)
+        table = trace.table()
+        table["beta"] = [beta_label(job.penalty.betas[index]) for index in table["beta"]]
+        table.insert(0, "size", chunk.size)
+        is_mapped = chunk.seeds[0] == job.first_seed and chunk.size == max(self.setting.sizes)
+        grid = job.instance.grid() if is_mapped else None
+        return ChunkResult(rows, table, trace.maps(*grid) if grid else {})
+
+    def diagnose(self) -> pd.DataFrame:
+        """How hard the instance and its data are: a row per size."""
+        rows = []
+        for size in self.setting.sizes:
+            data = self.sample(size, [self.job.first_seed])
+            target = self.setting.target if self.job.task == "evaluation" else None
+            distribution = self.setting.source.distribution()
+            found = diagnose_data(self.setting.mdp, distribution, data, target)
+            rows.append({"size": size} | found)
+        return pd.DataFrame(rows)
+
+    def _fit(self, data: Transitions) -> ValueIteration:
+        learner, penalty, target = self.job.learner, self.job.penalty, self.truth.target
+        if isinstance(learner, LSPI):
+            return RolloutIteration(data, learner, penalty, target, self.setting.mdp)
+        return ValueIteration(data, learner, penalty, target)
+
+    def _is_plain_lspe(self) -> bool:
+        job, problem = self.job, self.setting.mdp.problem
+        return (
+            job.task == "evaluation"
+            and isinstance(job.penalty, NoPenalty)
+            and type(job.learner) is Linear
+            and problem.features is not None
+            and job.learner.fourier_features is None
+            and job.learner.ridge > 0
+            and not (job.learner.clip or job.learner.pools(problem))
+        )
+
+    def _rows(self, chunk: Chunk, scores: dict[str, torch.Tensor]) -> pd.DataFrame:
+        betas = [beta_label(beta) for beta in self.job.penalty.betas]
+        shape = (len(chunk.seeds), len(betas))
+        columns = {
+            **self._description,
+            "beta": betas * len(chunk.seeds),
+            "size": chunk.size,
+            "seed": np.repeat(chunk.seeds, len(betas)),
+            "optimal_value": self.truth.optimal.start,
+            "behavior_value": self.setting.source.behavior_value,
+        }
+        flat = {name: x.expand(shape).flatten().cpu().numpy() for name, x in scores.items()}
+        rows = pd.DataFrame(dict.fromkeys(COLUMNS, np.nan) | columns | flat)
+        return rows.astype(dict.fromkeys(FLAGS, "boolean"))
+
+
+def run(job: Job, device: Device = "cpu") -> pd.DataFrame:
+    """The job's results, with a row per size, seed and beta. Nothing is written to disk."""
+    runner = Runner(job, device)
+    rows = pd.concat([runner.run(chunk).rows for chunk in runner.chunks], ignore_index=True)
+    if failed := int((~rows["converged"]).sum()):
+        message = f"{failed} of {len(rows)} fits did not converge; their scores are empty"
+        warnings.warn(message, DivergenceWarning, stacklevel=2)
+    return rows
+
+
+def diagnose(job: Job) -> pd.DataFrame:
+    """How hard the job's instance and data are, whatever the learner: a row per size."""
+    return Runner(job).diagnose()
+
+
+def sample(job: Job, size: int | None = None) -> Transitions:
+    """The very datasets that `run` gives the learner at `size`, by default the job's first."""
+    runner = Runner(job)
+    size = size or runner.setting.sizes[0]
+    rows = job.seeds * runner.setting.source.row_count(size)
+    require_memory(_NUMBERS_PER_ROW * rows, "the data of all seeds", "seeds or data.size")
+    return runner.sample(size, job.seed_range)

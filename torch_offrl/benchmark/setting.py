@@ -1,0 +1,84 @@
+"""A job's MDP, data source and target policy, built and checked against each other."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torch_offrl.benchmark.job import Job
+from torch_offrl.benchmark.limits import require_memory
+from torch_offrl.data.behaviors import Native
+from torch_offrl.data.logs import read_log
+from torch_offrl.data.sources import BestEpisodes, Episodes, Mixture, Recorded, Source
+from torch_offrl.errors import InputError
+from torch_offrl.instances.base import Instance
+from torch_offrl.mdp.solver import optimal_values
+
+
+class Setting:
+    """Where a job's data comes from, on the CPU. `instance` is the job's, at one size."""
+
+    def __init__(self, job: Job, instance: Instance) -> None:
+        self.job, self.instance = job, instance
+        require_memory(instance.numbers(), f"instance={instance.name}", _largest_key(instance))
+        self.mdp = instance.build()
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        if self.job.data.path:
+            return (self._log[1],)
+        size = self.job.data.size or self.instance.usual_size
+        return size if isinstance(size, tuple) else (size,)
+
+    @cached_property
+    def source(self) -> Source:
+        data, source = self.job.data, self._collected
+        if data.keep_best < 1:
+            if type(source) is not Episodes:
+                raise InputError("data.keep_best needs a behavior that plays one fixed policy")
+            source = BestEpisodes(self.mdp, source.policy, data.keep_best)
+        if data.target_share > 0:
+            source = Mixture(self.mdp, source, Episodes(self.mdp, self.target), data.target_share)
+        return source
+
+    @cached_property
+    def target(self) -> Tensor:
+        """[T, S, A]"""
+        problem = self.mdp.problem
+        order = torch.arange(problem.actions).double().expand_as(problem.available)
+        match self.job.target:
+            case "uniform":
+                return problem.uniform_policy()[None]
+            case "optimal":
+                return optimal_values(self.mdp).greedy_policy()
+            case "first_action":
+                return problem.greedy(-order * problem.reward_scale)[None]
+            case "last_action":
+                return problem.greedy(order * problem.reward_scale)[None]
+            case "behavior":
+                policy = self._collected.fixed_policy()
+                if policy is None:
+                    raise InputError("target=behavior needs a behavior that is one fixed policy")
+                return policy
+
+    @cached_property
+    def _collected(self) -> Source:
+        if self.job.data.path:
+            return self._log[0]
+        if isinstance(self.job.collector, Native):
+            return self.instance.native(self.mdp)
+        return self.job.collector.source(self.mdp)
+
+    @cached_property
+    def _log(self) -> tuple[Recorded, int]:
+        path = self.job.data.path
+        assert path is not None
+        require_memory(3 * path.stat().st_size, f"reading {path}", "the length of the log")
+        rows, episodes = read_log(path, self.mdp.problem)
+        return Recorded(self.mdp, rows), episodes
+
+
+def _largest_key(instance: Instance) -> str:
+    """The setting most likely to blame for an instance that is too large."""
+    sizes = {key: value for key, value in instance if type(value) is int and key != "seed"}
+    return f"instance.{max(sizes, key=sizes.__getitem__)}" if sizes else "the size of the MDP"
