@@ -37,9 +37,10 @@ def categorical(probabilities: Floats, rows: Ints, uniforms: Floats) -> Ints:
     # A binary search in all rows at once, for the first column whose sum passes the uniform.
     columns = probabilities.shape[1]
     flat, first = cumulative.ravel(), rows * columns
-    position = first.copy()
+    position: Ints = first.copy()
     while columns > 1:
         half = columns // 2
         position += half * (flat[half - 1 :].take(position) <= uniforms)
         columns -= half
-    return position - first
+    position -= first
+    return position

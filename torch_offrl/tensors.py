@@ -27,7 +27,7 @@ def at_step(table: Tensor, step: int) -> Tensor:
 
 def moved(record: _Record, device: torch.device) -> _Record:
     """A copy of a dataclass with its tensors, and those of nested dataclasses, on `device`."""
-    changes = {}
+    changes: dict[str, Any] = {}
     for field in dataclasses.fields(record):
         value = getattr(record, field.name)
         if isinstance(value, Tensor):

@@ -13,6 +13,10 @@ from torch_offrl.mdp.model import MDP
 from torch_offrl.mdp.solver import occupancy, optimal_values, values_of
 from torch_offrl.tensors import at_step
 
+NAMES = (
+    *("concentrability", "feature_coverage", "shift_product", "shifts", "identified"),
+    *("information", "realizability_residual", "completeness_residual"),
+)
 # Past this many multiplications, the diagnostics that need features are left empty.
 MAX_WORK = 2 * 10**9
 _ROUNDING = 1e-10
@@ -35,7 +39,8 @@ def diagnose(
         counts = torch.cat([data.at_step(step).counts for step in mdp.steps])
         mu = counts / data.size if distribution is None else distribution
     optimal = optimal_values(mdp).greedy_policy()
-    found: dict[str, object] = {"concentrability": _concentrability(mdp, optimal, mu)}
+    found: dict[str, object] = dict.fromkeys(NAMES, math.nan)
+    found["concentrability"] = _concentrability(mdp, optimal, mu)
     geometry = _geometry(mdp, optimal if target is None else target, mu)
     if geometry is None:
         return found

@@ -5,15 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from torch_offrl.analysis.results import distinct_rows, group_ids, setting_columns
 from torch_offrl.analysis.statistics import summarize
 from torch_offrl.randomness import Floats
-
-# Tolerances are this many standard errors. With some fifty claims, all true, one run in a
-# hundred or so still shows a failure by chance.
-Z = 3.7
 
 
 class NotMeasuredError(Exception):
@@ -71,8 +68,6 @@ class Sweep:
         wanted = " ".join(f"{key.replace('__', '.')}={value}" for key, value in where.items())
         if rows.empty or not set(axes) <= set(rows):
             raise NotMeasuredError(f"the sweep '{self.name}' has no rows with {wanted or axes}")
-        if rows.duplicated([*axes, "seed"]).any():
-            raise NotMeasuredError(f"the sweep '{self.name}' was run with several settings")
         cells = group_ids(rows, [*setting_columns(rows), "size"]).nunique()
         if cells != (group_ids(rows, axes).nunique() if axes else 1):
             raise NotMeasuredError(f"the sweep '{self.name}' was run with several settings")
@@ -86,7 +81,7 @@ class Sweep:
 
     def job(self, **where: Any) -> JobOutput:
         """The job with these settings that has the first seed."""
-        self.rows("size", "beta", **where)
+        self.rows(**where)
         columns = {key.replace("__", "."): value for key, value in where.items()}
         matching = (
             job
@@ -95,10 +90,17 @@ class Sweep:
         )
         return min(matching, key=lambda job: (job.results["seed"].min(), -len(job.results)))
 
+    def iterations(self, **where: Any) -> pd.DataFrame:
+        """The trace of the job with these settings."""
+        trace = self.job(**where).iterations
+        if trace is None:
+            raise NotMeasuredError("no seed was traced")
+        return trace
+
 
 class Measured(NamedTuple):
     text: str
-    holds: bool
+    holds: bool | np.bool_
 
 
 class Verdict(NamedTuple):

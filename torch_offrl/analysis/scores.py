@@ -36,14 +36,14 @@ class Truth:
 
     def optimal_mean(self, step: int, per_pair: Tensor) -> Tensor:
         """[...] the term at `step` of E_pi*[`per_pair`], for `per_pair` [..., S, A]."""
-        states, actions, weights = self._optimal_visits[step]
+        (states, actions), weights = self._optimal_visits[step]
         return per_pair[..., states, actions] @ weights
 
     @cached_property
-    def _optimal_visits(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+    def _optimal_visits(self) -> list[tuple[Tensor, Tensor]]:
         # Visited pairs only: they are few, and an infinite penalty elsewhere must not count.
         tables = occupancy(self.mdp, self.optimal.greedy_policy())
-        return [(*table.nonzero().unbind(1), table[table > 0]) for table in tables]  # type: ignore[misc]
+        return [(table.nonzero().T, table[table > 0]) for table in tables]
 
 
 def score(truth: Truth, data: Transitions, estimates: Iterable[Estimate]) -> dict[str, Tensor]:

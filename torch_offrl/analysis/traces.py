@@ -77,5 +77,5 @@ class Trace:
             "regret": true_values - policy_average(policy, self.truth.reference.q(0)),
         }
         cells = torch.stack(list(tables.values())).masked_fill(mdp.terminal, torch.nan)
-        pictures = cells[..., : rows * columns].unflatten(-1, (rows, columns)).cpu().numpy()
+        pictures = torch.unflatten(cells[..., : rows * columns], -1, (rows, columns)).cpu().numpy()
         return dict(zip(tables, pictures, strict=True))

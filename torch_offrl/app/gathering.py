@@ -72,18 +72,25 @@ class Gathered:
         return summary.assign(problem=problem_names(summary), method=learner_names(summary))
 
     def warnings(self, names: set[str] | None = None) -> list[str]:
-        found = []
-        for job in self.outputs:
-            if names is not None and job.name not in names:
-                continue
-            if diverged := int((~job.results["converged"]).sum()):
-                count = f"{diverged} of {len(job.results)}"
-                found.append(f"{job.name}: {count} fits did not converge; their scores are empty")
-            identified = job.diagnostics.get("identified", pd.Series([True]))
-            if job.results["task"].iloc[0] == "evaluation" and not identified.all():
-                found.append(
-                    f"{job.name}: the target's value is not identified by any amount of this data"
-                )
+        jobs = [job for job in self.outputs if names is None or job.name in names]
+        found = [
+            f"{job.name}: {diverged} of {len(job.results)} fits did not converge; "
+            f"their scores are empty"
+            for job in jobs
+            if (diverged := (~job.results["converged"]).sum())
+        ]
+        unidentified = [
+            job.name
+            for job in jobs
+            if job.results["task"].iloc[0] == "evaluation"
+            and not job.diagnostics["identified"].all()
+        ]
+        if unidentified:
+            others = f" and {len(unidentified) - 1} more" if len(unidentified) > 1 else ""
+            found.append(
+                f"{unidentified[0]}{others}: the target's value is not identified by any amount "
+                f"of this data"
+            )
         return found
 
 

@@ -1,6 +1,7 @@
 """`offrl report`: merged tables, figures, and one page that holds them all."""
 
 import base64
+import importlib
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,7 +17,6 @@ from torch_offrl import __version__
 from torch_offrl.analysis.claims import CLAIMS
 from torch_offrl.analysis.evidence import NotMeasuredError
 from torch_offrl.app import storage
-from torch_offrl.app.figures import FIGURES
 from torch_offrl.app.figures.comparison import comparison_figures
 from torch_offrl.app.figures.style import STYLE
 from torch_offrl.app.gathering import Gathered, gather
@@ -66,7 +66,8 @@ def _sections(gathered: Gathered, figure_folder: Path) -> Iterator[_Section]:
         for row in gathered.verdicts[gathered.verdicts["experiment"] == name].to_dict("records"):
             section.verdicts.append(row | {"holds": verdict_word(row["holds"])})
         try:
-            section.images.append(_save(FIGURES[name](evidence), figure_folder / name))
+            figure = importlib.import_module(f"torch_offrl.app.figures.{name}").draw(evidence)
+            section.images.append(_save(figure, figure_folder / name))
         except NotMeasuredError as reason:
             section.about += f" There is no figure: {reason}."
         yield section

@@ -115,7 +115,10 @@ class Runner:
         return self._truth
 
     def run(self, chunk: Chunk) -> ChunkResult:
-        job, data = self.job, moved(self.sample(*chunk), self.device)
+        return self.fit_and_score(moved(self.sample(*chunk), self.device))
+
+    def fit_and_score(self, data: Transitions) -> ChunkResult:
+        job, chunk = self.job, Chunk(data.size, range(data.seeds[0], data.seeds[-1] + 1))
         truth = self.truth
         fit = self._fit(data)
         traced = min(len(chunk.seeds), job.first_seed + job.traced_seeds - chunk.seeds[0])

@@ -79,7 +79,9 @@ class _Log:
             raise InputError(f"{self.path}, line {line}: {column} {cells.iloc[0]!r} {reason}")
 
     def numbers(self, column: str) -> Floats:
-        values = pd.to_numeric(self.table[column], errors="coerce").to_numpy(float, copy=True)
+        values: Floats = pd.to_numeric(self.table[column], errors="coerce").to_numpy(
+            float, copy=True
+        )
         self.refuse(~np.isfinite(values), column, "is not a finite number")
         return values
 
@@ -93,4 +95,4 @@ class _Log:
         text = self.table[column].str.lower()
         true, false = text.isin(["1", "1.0", "true"]), text.isin(["0", "0.0", "false"])
         self.refuse(~(true | false).to_numpy(), column, "is not 0, 1, true or false")
-        return true.to_numpy()
+        return np.array(true, dtype=bool)

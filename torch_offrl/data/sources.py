@@ -178,7 +178,7 @@ class BestEpisodes(Source):
             returns[episode] += self.mdp.problem.discount**step * rows.reward_sum
         ranks = (-returns).reshape(len(rngs), played).argsort(kind="stable").argsort().ravel()
         for episode, rows in steps:
-            yield Rows(*(column[ranks[episode] < size] for column in rows))
+            yield rows.select(ranks[episode] < size)
 
     def row_count(self, size: int) -> int:
         return episode_length(self.mdp) * round(size / self.share)

@@ -14,7 +14,7 @@ def split(data: Transitions, share: float, key: int = 0) -> tuple[Transitions, T
     rows = data.rows()
     halves = [
         _split_rows(
-            Rows(*(column[rows.dataset == dataset] for column in rows)),
+            rows.select(rows.dataset == dataset),
             share,
             stream("split", seed, data.size, key),
         )
@@ -49,6 +49,6 @@ def _split_rows(rows: Rows, share: float, rng: np.random.Generator) -> tuple[Row
         whole = rows._replace(
             samples=counts[side], reward_sum=sums[side], reward_square_sum=squares[side]
         )
-        return Rows(*(column[counts[side] > 0] for column in whole))
+        return whole.select(counts[side] > 0)
 
     return part(0), part(1)

@@ -28,6 +28,9 @@ class Rows(NamedTuple):
     reward_sum: Floats
     reward_square_sum: Floats
 
+    def select(self, which: NDArray[Any]) -> "Rows":
+        return Rows._make(column[which] for column in self)
+
 
 @dataclass(frozen=True, eq=False)
 class Transitions:
@@ -61,8 +64,7 @@ class Transitions:
         rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
         rows = rows._replace(samples=rows.samples.astype(float, copy=False))
         if (rows.step[1:] < rows.step[:-1]).any():
-            order = rows.step.argsort(kind="stable")
-            rows = Rows(*(column[order] for column in rows))
+            rows = rows.select(rows.step.argsort(kind="stable"))
         return cls(problem, tuple(seeds), size, *map(torch.from_numpy, rows))
 
     @property

@@ -197,7 +197,7 @@ def _distributions(name: str, table: Floats, used: NDArray[np.bool_] | bool = Tr
     return table / totals[..., None]
 
 
-def _refuse(wrong: NDArray[np.bool_], name: str, reason: str) -> None:
+def _refuse(wrong: NDArray[np.bool_] | np.bool_, name: str, reason: str) -> None:
     if wrong.any():
         place = np.argwhere(wrong)[0].tolist() or ""
         raise InputError(f"{name}{place} {reason}")

@@ -45,7 +45,7 @@ class RolloutIteration(ValueIteration):
                 returns = self._returns(step, starts, [p[dataset, beta] for p in later], rng)
                 sums[dataset, beta] = np.bincount(starts, returns, sums.shape[-1])
             self.model.observe(counts)
-            target_sums = torch.from_numpy(sums).to(counts).unflatten(-1, counts.shape[1:])
+            target_sums = torch.from_numpy(sums).to(counts).view(*sums.shape[:2], *counts.shape[1:])
             estimate, _ = self.backup(step, target_sums[:, :, None])
             later.insert(0, estimate.policy.cpu().numpy())
             yield estimate

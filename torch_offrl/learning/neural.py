@@ -92,7 +92,7 @@ class NeuralQ(QModel):
 
     @torch.no_grad()
     def width(self) -> Tensor:
-        hidden = self.networks.hidden(self._table).double().unflatten(0, self._batch)
+        hidden = torch.unflatten(self.networks.hidden(self._table).double(), 0, self._batch)
         counts = by_head(self._counts[:, :, 0], self.inputs)  # [D, 1, heads, N]
         covariance = Covariance(second_moment(hidden, counts), self.ridge)
         return by_pair(covariance.width(hidden), self.inputs)

@@ -96,7 +96,7 @@ class Ensemble(_Weighted):
     name = "ensemble"
     members: Annotated[Count, Field(ge=2)] = 10
     noise: NonNegative = 1.0
-    pseudo_count: Positive = 0.1
+    pseudo_count: Positive = 1e-3
     shared_targets: bool = True
 
     def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:

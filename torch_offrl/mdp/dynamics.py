@@ -132,7 +132,7 @@ class LowRankDynamics:
 
     def expect(self, step: int, values: Tensor) -> Tensor:
         weights = values @ at_step(self.measures, step).T
-        return (weights @ self.features.flatten(0, 1).T).unflatten(-1, self.features.shape[:2])
+        return torch.unflatten(weights @ self.features.flatten(0, 1).T, -1, self.features.shape[:2])
 
     def push(self, step: int, occupancy: Tensor) -> Tensor:
         return occupancy.flatten() @ self.features.flatten(0, 1) @ at_step(self.measures, step)

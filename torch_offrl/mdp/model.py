@@ -62,9 +62,7 @@ def dense_dynamics(transitions: ArrayLike, rewards: ArrayLike) -> TabularDynamic
     dense = torch.from_numpy(np.array(transitions, dtype=float))
     widest = int((dense > 0).sum(-1).max())
     probability, next_state = dense.sort(dim=-1, descending=True, stable=True)
-    fields = torch.broadcast_tensors(
-        probability[..., :widest],
-        next_state[..., :widest],
-        torch.from_numpy(np.array(rewards, dtype=float))[..., None],
-    )
-    return TabularDynamics(*(table.contiguous() for table in fields))
+    means = torch.from_numpy(np.array(rewards, dtype=float))[..., None]
+    shape = (max(len(dense), len(means)), *dense.shape[1:3], widest)
+    fields = probability[..., :widest], next_state[..., :widest], means
+    return TabularDynamics(*(table.expand(shape).contiguous() for table in fields))

@@ -96,7 +96,7 @@ def _draw_dots(
 ) -> None:
     rows = rows[rows["size"] == rows["size"].max()]
     for place, row in enumerate(rows.to_dict("records")):
-        style = styles[row["method"]] | {"linestyle": "none"}
+        style: dict[str, Any] = styles[row["method"]] | {"linestyle": "none"}
         axes.errorbar(row[column], place, xerr=abs(row[f"{column}_high"] - row[column]), **style)
     if (cloning := _cloning(rows, column)) is not None:
         axes.axvline(cloning.iloc[0], color=REFERENCE, linestyle=":", label="cloning")

@@ -23,12 +23,12 @@ def draw_map(axes: Axes, name: str, cells: Floats, extent: float | None = None) 
         colors = colormaps["RdBu_r"]
         norm = CenteredNorm(halfrange=extent or np.abs(finite).max(initial=1e-9))
     else:
-        colors = colormaps["Greens" if name == "counts" else "Purples"]
+        colors = colormaps["Greens" if name == "counts" else "Purples"].with_extremes(under="white")
         low, high = (positive.min(), positive.max()) if len(positive) else (1, 1)
         norm = LogNorm(low / 2, high) if high > 20 * low else Normalize(0, high)
         if isinstance(norm, LogNorm):
             cells = np.where(cells == 0, low / 4, cells)
-    image = axes.imshow(cells, colors.with_extremes(bad="#999999", under="white"), norm)
+    image = axes.imshow(cells, colors.with_extremes(bad="#999999"), norm)
     axes.set(xticks=[], yticks=[], title=TITLES[name])
     axes.spines[:].set_visible(True)
-    axes.figure.colorbar(image, ax=axes, shrink=0.85)
+    axes.figure.colorbar(image, ax=axes, shrink=0.85, extend="both" if extent else "neither")

@@ -1,0 +1,16 @@
+# @package _global_
+# Values and actions go wrong off the logged corridor, and errors are carried from step to step.
+defaults:
+  - override /instance: gridworld
+seeds: 24
+traced_seeds: ${seeds}
+hydra:
+  sweeper:
+    params:
+      penalty: none,elliptical,ensemble
+      penalty.beta: 3
+      penalty.members: 5
+sweeps:
+  linear: learner=linear
+  kernel: learner=linear learner.fourier_features=100
+  neural: learner=neural

@@ -1,0 +1,101 @@
+"""The claims of `experiment=offline_vs_rollouts`."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from torch_offrl.analysis.evidence import Claims, Evidence, Measured, NotMeasuredError
+from torch_offrl.analysis.inference import Mean, fitted_slope, size_needed
+from torch_offrl.analysis.theory import amplifier_error_floor
+from torch_offrl.instances.amplifier import SAFE_REWARD
+from torch_offrl.randomness import Floats
+
+claims = Claims("Does pessimism get around the exponential lower bound? Do rollouts?")
+HORIZON, SIGNAL = "instance.horizon", "instance.signal"
+OFFLINE = ("linear", "tabular", "neural")
+BETAS = {"0": "naive", "1": "beta 1"}
+ALLOWED_ERROR = 0.1
+
+
+def mistakes(evidence: Evidence, sweep: str, beta: str) -> dict[int, pd.DataFrame]:
+    """For each horizon, the chance of the wrong first action: [size x signal, seed]."""
+    rows = evidence[sweep].rows(HORIZON, "size", SIGNAL, beta=beta)
+    if (rows.groupby([HORIZON, "size"])[SIGNAL].nunique() != 2).any():
+        raise NotMeasuredError("both values of instance.signal are needed")
+    rows = rows.assign(mistake=rows["suboptimality"] / SAFE_REWARD)
+    return {
+        int(part[HORIZON].iloc[0]): part.pivot_table(
+            "mistake", ["size", SIGNAL], "seed", dropna=False
+        )
+        for _, part in rows.groupby(HORIZON)
+    }
+
+
+def _excess_error(table: Floats) -> Floats:
+    worse: Floats = table.mean(-1).reshape(-1, 2).max(-1)
+    return worse - ALLOWED_ERROR
+
+
+def samples_needed(evidence: Evidence, sweep: str, beta: str) -> dict[int, Mean]:
+    """For each horizon, the log of the size at which the worse signal errs one time in ten."""
+    tables = mistakes(evidence, sweep, beta)
+    return {horizon: size_needed(table, _excess_error) for horizon, table in tables.items()}
+
+
+def dim(evidence: Evidence) -> int:
+    return int(evidence["linear"].results["instance.dim"].iloc[0])
+
+
+def _add_growth(beta: str, name: str) -> None:
+    @claims.add(
+        f"Linear LSVI needs exponentially many samples: {name}",
+        "d/2 times more for each step, to err under one time in ten on both signals",
+    )
+    def growth(evidence: Evidence) -> Measured:
+        needed, k = samples_needed(evidence, "linear", beta), dim(evidence) / 2
+        logs, last = needed.values(), max(needed)
+        slope = fitted_slope(list(needed), [m.value for m in logs], [m.error for m in logs])
+        return Measured(
+            f"{math.exp(slope.value):.2f} times per step; "
+            f"{math.exp(needed[last].value) / k**last:.0f} (d/2)^H at H = {last}",
+            slope.near(math.log(k)) and slope.above(0),
+        )
+
+
+for weight in BETAS.items():
+    _add_growth(*weight)
+
+
+@claims.add(
+    "No offline learner beats the floor",
+    "an error chance of at least (1 - TV) / 2 on the worse signal",
+)
+def floor_holds(evidence: Evidence) -> Measured:
+    margins, holds = [], True
+    for sweep in OFFLINE:
+        for beta in BETAS:
+            for horizon, table in mistakes(evidence, sweep, beta).items():
+                floors = {
+                    s: amplifier_error_floor(dim(evidence), horizon, s) for s, _ in table.index
+                }
+                for size, floor in floors.items():
+                    worse = float(np.max(table.loc[size].mean(axis="columns", skipna=False)))
+                    error = math.sqrt(floor * (1 - floor) / table.shape[1])
+                    holds &= floor < 1e-3 or worse + Mean(worse, error).tolerance >= floor
+                    margins += [worse - floor] if floor > ALLOWED_ERROR else []
+    return Measured(
+        f"where the floor is over 0.1, the closest of {len(margins)} is "
+        f"{min(margins, default=np.nan):+.3f} from it",
+        holds,
+    )
+
+
+@claims.add(
+    "LSPI with rollouts, which is not offline, needs few samples",
+    "under 50 per step at every horizon",
+)
+def rollouts(evidence: Evidence) -> Measured:
+    needed = samples_needed(evidence, "rollouts", "0")
+    text = ", ".join(f"{math.exp(m.value):.0f} at H = {horizon}" for horizon, m in needed.items())
+    return Measured(text, all(mean.below(math.log(50)) for mean in needed.values()))
