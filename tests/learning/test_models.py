@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+
+import torch_offrl as offrl
+from torch_offrl.instances import Gridworld, LinearMDP, RandomTabular
+from torch_offrl.learning.covariance import Covariance, second_moment
+from torch_offrl.learning.features import fourier_features
+from torch_offrl.learning.iteration import ValueIteration
+
+
+def last_estimate(data, learner, penalty):
+    return list(ValueIteration(data, learner, penalty))[-1]
+
+
+def test_ridge_zero_is_the_minimum_norm_solution():
+    rng = np.random.default_rng(0)
+    features, targets = torch.tensor(rng.normal(size=(3, 6))), torch.tensor(rng.normal(size=3))
+    covariance = Covariance(second_moment(features, torch.ones(3).double()), 0)
+    weights = covariance.solve((targets @ features)[None])[0]
+    np.testing.assert_allclose(weights, np.linalg.lstsq(features, targets)[0])
+    np.testing.assert_allclose(covariance.width(features), 1)
+    assert covariance.width(torch.ones(1, 6).double()).isinf()
+
+
+def test_observations_get_one_block_and_a_constant_per_action():
+    data = offrl.sample(offrl.Job(instance=Gridworld(side=4, horizon=1), seeds=1), 7)
+    estimate = last_estimate(data, offrl.Linear(ridge=0.5), offrl.Elliptical(beta=2))
+    inputs = np.c_[data.problem.observations, np.ones(16)]
+    features = np.stack([np.kron(np.eye(4)[a], inputs[s]) for s in range(16) for a in range(4)])
+    rows = features[data.pair.numpy()]
+    inverse = np.linalg.inv(rows.T * data.samples.numpy() @ rows + 0.5 * np.eye(12))
+    fitted = features @ inverse @ rows.T @ data.reward_sum.numpy()
+    np.testing.assert_allclose(estimate.regression.flatten(), fitted, atol=1e-12)
+    widths = np.sqrt(np.einsum("nd,de,ne->n", features, inverse, features))
+    np.testing.assert_allclose(estimate.penalty.flatten(), 2 * widths)
+
+
+@pytest.mark.parametrize("kind", [offrl.Tabular, offrl.Linear])
+def test_a_large_ensemble_has_the_elliptical_width(kind):
+    data = offrl.sample(offrl.Job(instance=LinearMDP(states=5, dim=3, horizon=1), seeds=1), 20)
+    members = 4000
+    spread = last_estimate(data, kind(), offrl.Ensemble(members=members, pseudo_count=0.5))
+    width = last_estimate(data, kind(ridge=0.5), offrl.Elliptical())
+    np.testing.assert_allclose(spread.penalty, width.penalty, rtol=4.5 / (2 * members) ** 0.5)
+    naive = last_estimate(data, kind(), offrl.NoPenalty())
+    torch.testing.assert_close(spread.regression, naive.regression)
+
+
+def test_fourier_features_approximate_the_gaussian_kernel():
+    points, count = torch.linspace(0, 1, 10).double().view(5, 2), 20_000
+    features = fourier_features(points, count, 0.5)
+    kernel = torch.exp(-(torch.cdist(points, points) ** 2) / (2 * 0.5**2))
+    torch.testing.assert_close(features @ features.T, kernel, atol=4.5 / count**0.5, rtol=0)
+
+
+@pytest.mark.parametrize("batch_size", [256, 4])
+def test_gradient_descent_reaches_the_least_squares_fit(batch_size):
+    instance = RandomTabular(states=6, actions=2, horizon=1, reward_shift=1000)
+    data = offrl.sample(offrl.Job(instance=instance, behavior=offrl.Uniform(), seeds=2), 10**4)
+    means = last_estimate(data, offrl.Tabular(ridge=0), offrl.NoPenalty()).q
+
+    def error(steps):
+        learner = offrl.Neural(gradient_steps=steps, batch_size=batch_size)
+        return (last_estimate(data, learner, offrl.NoPenalty()).q - means).abs().max()
+
+    assert error(100) < 0.02 < error(1)
+
+
+def test_a_networks_width_comes_from_its_last_hidden_layer():
+    data = offrl.sample(offrl.Job(instance=RandomTabular(states=6, horizon=1), seeds=1), 40)
+    fit = ValueIteration(data, offrl.Neural(hidden=(5, 4), ridge=0.1), offrl.Elliptical())
+    (estimate,) = fit
+    hidden = fit.model.networks.hidden(torch.eye(6))[0].detach().double().numpy()
+    for action in range(8):
+        gram = hidden.T * data.counts[0, :, action].numpy() @ hidden + 0.1 * np.eye(4)
+        width = np.sqrt((hidden @ np.linalg.inv(gram) * hidden).sum(1))
+        np.testing.assert_allclose(estimate.penalty[0, 0, :, action], width, rtol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", [offrl.NoPenalty(), offrl.Elliptical(), offrl.Ensemble()])
+def test_a_network_that_blows_up_is_reported(penalty):
+    learner = offrl.Neural(learning_rate=1e30, hidden=(4, 4), gradient_steps=2)
+    job = offrl.Job(instance=RandomTabular(horizon=2), learner=learner, penalty=penalty, seeds=2)
+    with pytest.warns(offrl.DivergenceWarning):
+        rows = offrl.run(job)
+    assert not rows["converged"].any()
+    assert rows["value"].isna().all()

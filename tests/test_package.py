@@ -1,0 +1,83 @@
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import torch_offrl as offrl
+from torch_offrl.app.catalog import CHOICE_GROUPS, GROUPS, options
+from torch_offrl.app.hydra_bridge import Composer
+from torch_offrl.app.schema import BASES
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["mdp", "data", "learning", "instances", "interactive", "analysis", "benchmark", "app"]
+
+
+def imported_by(layer):
+    for path in (ROOT / "torch_offrl" / layer).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                yield node.module
+            elif isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS[:-1])
+def test_imports_point_one_way(layer):
+    above = [f"torch_offrl.{name}" for name in LAYERS[LAYERS.index(layer) + 1 :]]
+    forbidden = (*above, "hydra", "omegaconf", "tensorboard", "matplotlib")
+    assert [name for name in imported_by(layer) if name.startswith(forbidden)] == []
+
+
+def run_python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+
+
+def test_a_learner_cannot_reach_the_mdp():
+    loaded = run_python("import sys, torch_offrl.learning.iteration; print(*sys.modules)").stdout
+    assert "torch_offrl.learning.neural" in loaded
+    assert not re.search(r"torch_offrl\.(mdp|instances)", loaded)
+
+
+def test_help_lists_the_choices_without_loading_torch():
+    shown = run_python(
+        "import atexit, sys; from torch_offrl.app.cli import main\n"
+        "atexit.register(lambda: print({'torch', 'hydra', 'pandas'} & set(sys.modules)))\n"
+        "main(['run', '--help'])"
+    ).stdout
+    assert shown.endswith("set()\n")
+    assert all(name in shown for group in GROUPS for name in options(group))
+
+
+def test_every_package_ships():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = [path.parent.relative_to(ROOT) for path in (ROOT / "torch_offrl").rglob("__init__.py")]
+    assert {".".join(path.parts) for path in found} | {"torch_offrl.conf"} == set(listed)
+
+
+@pytest.mark.parametrize("group", CHOICE_GROUPS)
+def test_each_public_choice_has_a_config_and_documented_keys(group):
+    public = [getattr(home, name) for home in (offrl, offrl.instances) for name in home.__all__]
+    kinds = [kind for kind in public if isinstance(kind, type) and issubclass(kind, BASES[group])]
+    assert sorted(kind.name for kind in kinds) == options(group)
+    docs, composer = "".join(p.read_text() for p in (ROOT / "docs").glob("*.md")), Composer(None)
+    for kind in kinds:
+        assert composer.compose({group: kind.name})[group]._target_.endswith(f".{kind.__name__}")
+        assert [key for key in kind.model_fields if not re.search(rf"[`.]{key}\b", docs)] == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_python_examples_run(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    exec("\n".join(blocks), {})
+    assert re.search(r"\d\.\d", capsys.readouterr().out)
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
