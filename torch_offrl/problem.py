@@ -72,7 +72,7 @@ class Problem:
 
     def uniform_policy(self) -> Tensor:
         """[S, A] equal probability on the available actions."""
-        return self.available.double() / self.available.sum(-1, keepdim=True)
+        return evenly(self.available)
 
     def greedy(self, q: Tensor) -> Tensor:
         """The policy [..., S, A] that splits evenly among the best available actions.
@@ -84,11 +84,10 @@ class Problem:
         best = q.amax(-1, keepdim=True)
         # The second term lets values that are zero up to rounding tie with each other.
         slack = TIE_TOLERANCE * (best.abs() + 1e-3 * self.reward_scale)
-        chosen = q >= best - slack
+        policy = torch.ge(q, best - slack, out=torch.empty_like(q))
         if self._restricted:
-            chosen &= self.available
-        policy = chosen.double()
-        return policy.div_(policy.sum(-1, keepdim=True))
+            policy *= self.available
+        return evenly(policy)
 
     def observation_table(self) -> Tensor:
         """[S, k] the observations, which are one-hot where states are only labels."""
@@ -104,3 +103,9 @@ class Problem:
 def policy_average(policy: Tensor, q: Tensor) -> Tensor:
     """[..., S] the mean of `q` [..., S, A] under `policy`."""
     return (policy * q).sum(-1)
+
+
+def evenly(chosen: Tensor) -> Tensor:
+    """The policy [..., S, A] that is uniform over the `chosen` actions. May reuse its input."""
+    policy = chosen.double()
+    return policy.div_(policy.sum(-1, keepdim=True))

@@ -1,6 +1,7 @@
 """Independent random streams, and exact draws from tables of probabilities."""
 
 import zlib
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,10 +33,18 @@ def categorical(probabilities: Floats, rows: Ints, uniforms: Floats) -> Ints:
     """Draw a column from each of the `rows` [N] of `probabilities` [R, K], by inversion."""
     if len(rows) < len(probabilities):
         probabilities, rows = probabilities[rows], np.arange(len(rows))
+    return _search(_cumulative(probabilities), rows, uniforms)
+
+
+def _cumulative(probabilities: Floats) -> Floats:
     cumulative = probabilities.cumsum(1)
-    cumulative /= cumulative[:, -1:]
-    # A binary search in all rows at once, for the first column whose sum passes the uniform.
-    columns = probabilities.shape[1]
+    cumulative /= cumulative[:, -1:].copy()
+    return cumulative
+
+
+def _search(cumulative: Floats, rows: Ints, uniforms: Floats) -> Ints:
+    """A binary search in all rows at once, for the first column whose sum passes the uniform."""
+    columns = cumulative.shape[1]
     flat, first = cumulative.ravel(), rows * columns
     position: Ints = first.copy()
     while columns > 1:
@@ -44,3 +53,40 @@ def categorical(probabilities: Floats, rows: Ints, uniforms: Floats) -> Ints:
         columns -= half
     position -= first
     return position
+
+
+class Multinomials:
+    """Repeated multinomial draws from the rows of `probabilities` [R, K]."""
+
+    # One binomial draw costs about as much as this many single samples.
+    SAMPLES_PER_BINOMIAL = 5
+    SLICES = 1024
+
+    def __init__(self, probabilities: Floats) -> None:
+        self.probabilities = probabilities
+
+    def draw(self, rng: np.random.Generator, totals: Ints) -> Ints:
+        """[R, K] counts, whose rows add up to `totals` [R]."""
+        rows, columns = self.probabilities.shape
+        if totals.sum() > self.SAMPLES_PER_BINOMIAL * rows * columns:
+            return multinomial(rng, totals, self.probabilities)
+        cumulative, guide = self._tables
+        place = np.arange(0, rows * self.SLICES, self.SLICES).repeat(totals)
+        place += rng.integers(self.SLICES, size=len(place), dtype=np.uint16)
+        cell = guide.take(place)
+        unsure = np.flatnonzero(cell < 0)
+        row, piece = np.divmod(place[unsure], self.SLICES)
+        uniforms = np.minimum((piece + rng.random(len(row))) / self.SLICES, np.nextafter(1, 0))
+        cell[unsure] = row * columns + _search(cumulative, row, uniforms)
+        return np.bincount(cell, minlength=rows * columns).reshape(rows, columns)
+
+    @cached_property
+    def _tables(self) -> tuple[Floats, NDArray[np.int32]]:
+        """The guide cuts [0, 1) into slices, and names the cell that holds each whole one."""
+        cumulative = _cumulative(self.probabilities)
+        edges = (cumulative * self.SLICES).astype(np.int64)
+        lengths = np.diff(edges, prepend=0).ravel()
+        guide = np.arange(cumulative.size, dtype=np.int32).repeat(lengths)
+        row, column = np.nonzero(edges < self.SLICES)
+        guide[row * self.SLICES + edges[row, column]] = -1  # slices that cells share
+        return cumulative, guide

@@ -26,23 +26,49 @@ def at_step(table: Tensor, step: int) -> Tensor:
 
 
 def moved(record: _Record, device: torch.device) -> _Record:
-    """A copy of a dataclass with its tensors, and those of nested dataclasses, on `device`."""
+    """A dataclass with its tensors, and those of nested dataclasses, on `device`."""
     changes: dict[str, Any] = {}
     for field in dataclasses.fields(record):
         value = getattr(record, field.name)
-        if isinstance(value, Tensor):
-            changes[field.name] = value.to(device)
-        elif dataclasses.is_dataclass(value):
-            changes[field.name] = moved(value, device)
-    copy: _Record = dataclasses.replace(record, **changes)
+        if isinstance(value, Tensor) or dataclasses.is_dataclass(value):
+            there = value.to(device) if isinstance(value, Tensor) else moved(value, device)
+            if there is not value:
+                changes[field.name] = there
+    copy: _Record = dataclasses.replace(record, **changes) if changes else record
     return copy
 
 
 def sparse_matrix(rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
     """A CSR matrix from entries [N]. Repeated entries add up."""
-    entries = torch.sparse_coo_tensor(
-        torch.stack([rows, columns]), values, shape, device=values.device, check_invariants=False
-    )
+    cells, order = (rows * shape[1] + columns).sort(stable=True)
+    cells, entry = torch.unique_consecutive(cells, return_inverse=True)
+    sums = values.new_zeros(len(cells)).scatter_add_(0, entry, values[order])
+    rows = cells // shape[1]
+    starts = torch.nn.functional.pad(rows.bincount(minlength=shape[0]).cumsum(0), (1, 0))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        return entries.coalesce().to_sparse_csr()
+        return torch.sparse_csr_tensor(
+            starts, cells - rows * shape[1], sums, shape, device=sums.device, check_invariants=False
+        )
+
+
+def total(steps: Tensor) -> Tensor:
+    """The sum over the first dimension, with no copy if it has one entry."""
+    return steps[0] if len(steps) == 1 else steps.sum(0)
+
+
+def pair_values(weights: Tensor, features: Tensor) -> Tensor:
+    """[..., S, A] <phi(s, a), w>, for `weights` [..., d] and `features` [S, A, d].
+
+    A batch has its actions first in memory, which speeds reductions over them several times.
+    """
+    if weights.numel() == weights.shape[-1]:  # one vector: reading the features is the cost
+        return (features @ weights.flatten()).view(*weights.shape[:-1], *features.shape[:2])
+    flat = weights.reshape(1, -1, weights.shape[-1]).expand(features.shape[1], -1, -1)
+    by_action = torch.bmm(flat, features.permute(1, 2, 0))
+    return by_action.permute(1, 2, 0).view(*weights.shape[:-1], *features.shape[:2])
+
+
+def actions_first(table: Tensor) -> Tensor:
+    """The same `table` [..., S, A], laid out as `pair_values` does."""
+    return table.movedim(-1, 0).contiguous().movedim(0, -1)

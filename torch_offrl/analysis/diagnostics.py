@@ -6,11 +6,11 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.learning.covariance import Covariance, second_moment
 from torch_offrl.learning.features import linear_inputs
 from torch_offrl.mdp.model import MDP
-from torch_offrl.mdp.solver import occupancy, optimal_values, values_of
+from torch_offrl.mdp.solver import occupancy, optimal_actions, optimal_policy, values_of
 from torch_offrl.tensors import at_step
 
 NAMES = (
@@ -23,32 +23,32 @@ _ROUNDING = 1e-10
 
 
 def diagnose(
-    mdp: MDP, distribution: Tensor | None, data: Transitions, target: Tensor | None
+    mdp: MDP, distribution: Tensor | None, data: Dataset, target: Tensor | None
 ) -> dict[str, object]:
     """The diagnostics of one dataset on the CPU.
 
     Args:
-        distribution: [steps, S, A] mu. Where it is unknown, the dataset's own stands in.
+        distribution: [T, S, A] mu. Where it is unknown, the dataset's own stands in.
         target: [T, S, A] the policy pi; by default the optimal one.
     """
-    if mdp.problem.horizon is None:
-        counts = data.counts
-        mu = counts if distribution is None else distribution.sum(0, keepdim=True)
-        mu = mu / mu.sum()
-    else:
-        counts = torch.cat([data.at_step(step).counts for step in mdp.steps])
-        mu = counts / data.size if distribution is None else distribution
-    optimal = optimal_values(mdp).greedy_policy()
+
+    def counts(step: int) -> Tensor:
+        return (data if mdp.problem.horizon is None else data.at_step(step)).counts[0]
+
+    if distribution is None:
+        distribution = torch.stack([counts(step) for step in mdp.steps]) / data.size
+    mu = distribution if mdp.problem.horizon else distribution / distribution.sum()
     found: dict[str, object] = dict.fromkeys(NAMES, math.nan)
-    found["concentrability"] = _concentrability(mdp, optimal, mu)
-    geometry = _geometry(mdp, optimal if target is None else target, mu)
-    if geometry is None:
+    found["concentrability"] = _concentrability(mdp, mu)
+    if _work(mdp) > MAX_WORK:
         return found
 
+    optimal = optimal_policy(mdp)
+    geometry = _geometry(mdp, optimal if target is None else target, mu)
     arrivals = [mdp.dynamics.push(step, mu[step]) for step in mdp.steps]
     arrivals = [mdp.initial, *arrivals[:-1]] if mdp.problem.horizon else arrivals
     shifts = [geometry.shift(step, mdp.unless_over(states)) for step, states in enumerate(arrivals)]
-    visits = zip(occupancy(mdp, optimal), counts, strict=True)
+    visits = zip(occupancy(mdp, optimal), map(counts, mdp.steps), strict=True)
     realizability, completeness = geometry.residuals()
     return found | {
         "feature_coverage": min(geometry.coverage(step) for step in mdp.steps),
@@ -61,10 +61,11 @@ def diagnose(
     }
 
 
-def _concentrability(mdp: MDP, optimal: Tensor, mu: Tensor) -> float:
-    covered = torch.where(optimal > 0, mu, -1)
-    best_covered = (covered >= covered.amax(-1, keepdim=True) * (1 - _ROUNDING)).double()
-    policy = best_covered / best_covered.sum(-1, keepdim=True)
+def _concentrability(mdp: MDP, mu: Tensor) -> float:
+    policy = torch.empty_like(mu, dtype=torch.bool)
+    for step, is_optimal in enumerate(optimal_actions(mdp)):
+        covered = mu[step].where(is_optimal, -1)
+        policy[step] = covered >= covered.amax(-1, keepdim=True) * (1 - _ROUNDING)
     visits = zip(occupancy(mdp, policy), mu, strict=True)
     largest = max(float((nu / logged).where(nu > 0, 0).max()) for nu, logged in visits)
     return largest if mdp.problem.horizon else largest * (1 - mdp.problem.discount)
@@ -89,14 +90,22 @@ class _Geometry(Protocol):
         """The largest distance of Q^pi, and of a backed-up feature, from the features' span."""
 
 
-def _geometry(mdp: MDP, policy: Tensor, mu: Tensor) -> _Geometry | None:
+def _work(mdp: MDP) -> int:
+    problem = mdp.problem
+    if problem.features is not None:
+        dim = problem.features.shape[-1]
+    elif problem.observations is not None:
+        dim = problem.actions * (problem.observations.shape[-1] + 1)
+    else:
+        dim = 1
+    return len(mdp.steps) * (problem.available.numel() + 10 * dim) * dim**2
+
+
+def _geometry(mdp: MDP, policy: Tensor, mu: Tensor) -> _Geometry:
     problem = mdp.problem
     if problem.features is None and problem.observations is None:
         return _OneHot(mdp, policy, mu)
     features = linear_inputs(problem)
-    dim = features.shape[-1] * (problem.actions if features.ndim == 2 else 1)
-    if len(mdp.steps) * (problem.available.numel() + 10 * dim) * dim**2 > MAX_WORK:
-        return None
     if features.ndim == 2:
         blocks = torch.eye(problem.actions, dtype=torch.float64)
         features = torch.einsum("ab,sk->sabk", blocks, features).flatten(2)

@@ -1,6 +1,6 @@
 """What an experiment measured, and how its claims are judged."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -34,15 +34,15 @@ class Evidence:
     In `where`, `instance__horizon=4` selects rows whose `instance.horizon` is 4.
     """
 
-    def __init__(self, jobs: list[JobOutput]) -> None:
-        self.jobs = jobs
+    def __init__(self, jobs: list[JobOutput], incomplete: Collection[str | None] = ()) -> None:
+        self.jobs, self.incomplete = jobs, incomplete
         self._cache: dict[str, Sweep] = {}
 
     def __getitem__(self, sweep: str) -> "Sweep":
         if sweep not in self._cache:
             jobs = [job for job in self.jobs if job.sweep == sweep]
-            if not jobs:
-                raise NotMeasuredError(f"no job of the sweep '{sweep}' has finished")
+            if not jobs or sweep in self.incomplete:
+                raise NotMeasuredError(f"the sweep '{sweep}' has not finished")
             self._cache[sweep] = Sweep(sweep, jobs)
         return self._cache[sweep]
 

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from torch_offrl.analysis.scores import Truth
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.learning.covariance import Covariance, second_moment
 from torch_offrl.tensors import at_step
 
 
-def lspe_error(truth: Truth, data: Transitions, ridge: float) -> Tensor:
+def lspe_error(truth: Truth, data: Dataset, ridge: float) -> Tensor:
     """[D] estimate minus value, exactly, wherever the target's Q is linear in the features.
 
     It is the sum over steps of x_h' Lambda_h^-1 (Phi_h' xi_h - ridge theta_h): regression noise
@@ -35,8 +35,5 @@ def lspe_error(truth: Truth, data: Transitions, ridge: float) -> Tensor:
         noise = (rows.target_sums(next_values) - rows.counts * true_q).flatten(1) @ flat
         error += (carried * (noise - ridge * theta)).sum(-1)
 
-        flow = (carried @ flat.T)[rows.dataset, rows.pair] * rows.samples * ~rows.terminated
-        arrivals = torch.zeros_like(arrivals).index_put_(
-            (rows.dataset, rows.next_state), flow, True
-        )
+        arrivals = rows.arrivals((carried @ flat.T).view_as(rows.counts))
     return error

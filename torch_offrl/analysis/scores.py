@@ -7,11 +7,19 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.learning.iteration import Estimate
 from torch_offrl.mdp.model import MDP
-from torch_offrl.mdp.solver import Values, occupancy, optimal_values, start_values, values_of
-from torch_offrl.problem import policy_average
+from torch_offrl.mdp.solver import (
+    Values,
+    occupancy,
+    optimal_actions,
+    optimal_values,
+    start_values,
+    values_of,
+)
+from torch_offrl.problem import evenly, policy_average
+from torch_offrl.tensors import actions_first
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +45,16 @@ class Truth:
     def optimal_mean(self, step: int, per_pair: Tensor) -> Tensor:
         """[...] the term at `step` of E_pi*[`per_pair`], for `per_pair` [..., S, A]."""
         (states, actions), weights = self._optimal_visits[step]
-        return per_pair[..., states, actions] @ weights
+        return per_pair.movedim((-2, -1), (0, 1))[states, actions].movedim(0, -1) @ weights
 
     @cached_property
     def _optimal_visits(self) -> list[tuple[Tensor, Tensor]]:
         # Visited pairs only: they are few, and an infinite penalty elsewhere must not count.
-        tables = occupancy(self.mdp, self.optimal.greedy_policy())
+        tables = occupancy(self.mdp, optimal_actions(self.mdp))
         return [(table.nonzero().T, table[table > 0]) for table in tables]
 
 
-def score(truth: Truth, data: Transitions, estimates: Iterable[Estimate]) -> dict[str, Tensor]:
+def score(truth: Truth, data: Dataset, estimates: Iterable[Estimate]) -> dict[str, Tensor]:
     """The result columns, each [D, B]. A fit that did not converge gets NaN instead of scores."""
     tally = _Tally(truth, data)
     for estimate in estimates:
@@ -58,7 +66,7 @@ def score(truth: Truth, data: Transitions, estimates: Iterable[Estimate]) -> dic
 
 
 class _Tally:
-    def __init__(self, truth: Truth, data: Transitions) -> None:
+    def __init__(self, truth: Truth, data: Dataset) -> None:
         self.truth, self.mdp, self.data = truth, truth.mdp, data
         zero = self.mdp.problem.zeros()
         self.capped = self.logged = self.intrinsic = self.optimization = self.penalty = zero
@@ -84,8 +92,10 @@ class _Tally:
         self.logged = self.logged + counts.sum((1, 2))[:, None]
         if estimate.q.amax() < cap:
             return
-        above = estimate.regression - estimate.penalty > cap + 1e-9 * self.mdp.problem.reward_scale
-        self.capped = self.capped + (counts[:, None] * (above & (estimate.q == cap))).sum((2, 3))
+        # Qhat is at the cap where clipping put it there, and not where rounding did.
+        excess = torch.sub(estimate.regression, estimate.penalty).sub_(estimate.q)
+        above = excess.gt_(1e-9 * self.mdp.problem.reward_scale)
+        self.capped = self.capped + above.mul_(actions_first(counts)[:, None]).sum(-1).sum(-1)
 
     def _decompose(self, estimate: Estimate) -> None:
         """Lemma 3.1 of Jin, Yang and Wang, with iota = r + g P Vhat - Qhat."""
@@ -98,7 +108,9 @@ class _Tally:
         self.penalty = self.penalty + mean(step, estimate.penalty)
         if self.valid.any():
             excess = (estimate.regression - backup).abs_().sub_(estimate.penalty)
-            worst = excess.masked_fill_(~self.mdp.decisions(step), 0).amax((2, 3))
+            if (idle := ~self.mdp.decisions(step)).any():
+                excess.masked_fill_(idle, 0)
+            worst = excess.amax(-1).amax(-1)
             self.valid = self.valid & (worst <= 1e-12 * self.mdp.problem.reward_scale)
 
     def columns(self, first: Estimate) -> dict[str, Tensor]:
@@ -126,7 +138,7 @@ class _Tally:
         return scores | {"clipped_fraction": clipped, "converged": self.converged}
 
 
-def cloning_values(mdp: MDP, data: Transitions) -> Tensor:
+def cloning_values(mdp: MDP, data: Dataset) -> Tensor:
     """[D] the true value of taking each state's most logged action.
 
     Steps are counted together where they share their dynamics.
@@ -138,5 +150,4 @@ def cloning_values(mdp: MDP, data: Transitions) -> Tensor:
 
 
 def _most_logged(mdp: MDP, counts: Tensor) -> Tensor:
-    most = ((counts == counts.amax(-1, keepdim=True)) & mdp.problem.available).double()
-    return most.div_(most.sum(-1, keepdim=True))
+    return evenly((counts == counts.amax(-1, keepdim=True)) & mdp.problem.available)

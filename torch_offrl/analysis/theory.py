@@ -5,10 +5,10 @@ import math
 from bisect import bisect_left
 
 import numpy as np
-from scipy.special import ndtr
-from scipy.stats import binom
+from numpy.typing import ArrayLike
+from scipy.special import betainc, ndtr
 
-from torch_offrl.randomness import Ints
+from torch_offrl.randomness import Floats, Ints
 
 
 def bandit_error_chance(pulls: Ints, gap: float, beta: float, ridge: float) -> float:
@@ -27,9 +27,11 @@ def bandit_error_chance(pulls: Ints, gap: float, beta: float, ridge: float) -> f
     return 1 - float(np.average(wins, weights=np.exp(-(noise**2) / 2)))
 
 
-def _binomial_tail(successes: np.ndarray | float, trials: int, chance: float) -> np.ndarray:
-    """P(X > successes)"""
-    return np.asarray(binom.sf(np.floor(successes), trials, chance))
+def _binomial_tail(successes: ArrayLike, trials: int, chance: float) -> Floats:
+    """P(X > successes), exact at any number of trials."""
+    least = (np.floor(np.asarray(successes)) + 1).clip(0, trials + 1)
+    tail: Floats = betainc(least.clip(min=1), (trials + 1 - least).clip(min=1), chance)
+    return np.select([least == 0, least > trials], [1.0, 0.0], tail)
 
 
 def minimax_floor(first: int, second: int, gap: float, horizon: int) -> float:
@@ -45,7 +47,8 @@ def minimax_floor(first: int, second: int, gap: float, horizon: int) -> float:
 
     def first_looks_better(first_chance: float, second_chance: float) -> float:
         tail = _binomial_tail(wins + lead, first, first_chance)
-        return float(binom.pmf(wins, second, second_chance) @ tail)
+        chances = -np.diff(_binomial_tail(np.append(wins[0] - 1.0, wins), second, second_chance))
+        return float(chances @ tail)
 
     total_variation = first_looks_better(high, low) - first_looks_better(low, high)
     return gap * (horizon - 1) * (1 - total_variation) / 2

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_offrl.analysis.scores import Truth
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.learning.iteration import Estimate
 from torch_offrl.problem import policy_average
 from torch_offrl.randomness import Floats
@@ -19,7 +19,7 @@ DENSE_ITERATIONS = 200
 class Trace:
     """Watches the estimates of the first `datasets` datasets on their way to the scores."""
 
-    def __init__(self, truth: Truth, data: Transitions, datasets: int) -> None:
+    def __init__(self, truth: Truth, data: Dataset, datasets: int) -> None:
         self.truth, self.data, self.datasets = truth, data, datasets
         self._records: dict[int, dict[str, Tensor]] = {}
 

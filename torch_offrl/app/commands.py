@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
 import yaml
 from tqdm import tqdm
 
@@ -33,13 +34,13 @@ def run(overrides: Sequence[str], multirun: bool, config_dir: Path | None, show:
         print(yaml.safe_dump_all(configs, sort_keys=False), end="")
         return 0
 
-    pending = _prepare(plan)
+    pending, checked = _prepare(plan)
     errors: dict[str, str] = {}
     # Jobs that another process holds are passed over at first, and then waited for.
     for wait in (False, True):
         if pending and wait:
             _tell(f"waiting for {len(pending)} jobs that another process is running")
-        outcomes = list(zip(pending, _launch(composer, plan, pending, wait), strict=True))
+        outcomes = list(zip(pending, _launch(composer, plan, pending, wait, checked), strict=True))
         errors |= {job.name: outcome.error for job, outcome in outcomes if outcome.error}
         pending = [job for job, outcome in outcomes if outcome.busy]
     try:
@@ -59,27 +60,36 @@ def report(folder: Path) -> int:
     return 0 if _show(folder, None) else 1
 
 
-def _prepare(plan: Plan) -> list[PlannedJob]:
-    """Check every unfinished job before any of them starts, and then make their folders."""
+def _prepare(plan: Plan) -> tuple[list[PlannedJob], dict[str, Runner]]:
+    """Check every unfinished job before any of them starts, and then make their folders.
+
+    Also returns the first one's runner by name, which spares building its MDP twice.
+    """
     pending = [job for job in plan.jobs if not JobFolder(plan.out / job.name).is_finished()]
     is_remote = "Slurm" in plan.launcher.hydra.launcher._target_  # the GPUs are elsewhere
-    for planned in pending:
-        Runner(planned.job, "cpu" if is_remote else planned.options.device)
+    checked: dict[str, Runner] = {}
+    for planned in reversed(pending):
+        checked.clear()
+        torch.set_num_threads(planned.options.threads)
+        checked[planned.name] = Runner(planned.job, "cpu" if is_remote else planned.options.device)
     for planned in pending:
         if damage := JobFolder(plan.out / planned.name).damage():
             _tell(f"{planned.name}: {damage}; running the job again")
         announce(planned, plan.out)
     if finished := len(plan.jobs) - len(pending):
         _tell(f"{finished} of {len(plan.jobs)} jobs are already finished")
-    return pending
+    return pending, checked
 
 
-def _launch(composer: Composer, plan: Plan, jobs: list[PlannedJob], wait: bool) -> list[Outcome]:
+def _launch(
+    composer: Composer, plan: Plan, jobs: list[PlannedJob], wait: bool, checked: dict[str, Runner]
+) -> list[Outcome]:
     out = plan.out.resolve()
     if not jobs:
         return []
     if "BasicLauncher" in plan.launcher.hydra.launcher._target_:
-        return _run_here(jobs, out, wait)
+        return _run_here(jobs, out, wait, checked)
+    checked.clear()
     _tell(f"launching {len(jobs)} jobs")
     try:
         return composer.launch(plan.launcher, out, len(jobs), lambda i: execute(jobs[i], out, wait))
@@ -90,15 +100,21 @@ def _launch(composer: Composer, plan: Plan, jobs: list[PlannedJob], wait: bool) 
         return [Outcome() if JobFolder(out / job.name).is_finished() else lost for job in jobs]
 
 
-def _run_here(jobs: list[PlannedJob], out: Path, wait: bool) -> list[Outcome]:
+def _run_here(
+    jobs: list[PlannedJob], out: Path, wait: bool, checked: dict[str, Runner]
+) -> list[Outcome]:
     """What Hydra's basic launcher does, with a progress bar and without composing again."""
     outcomes = []
     layout = "{percentage:3.0f}%|{bar:25}| {elapsed}<{remaining} {desc}"
     pause = 0.1 if sys.stderr.isatty() else 10  # a log file needs few lines
     with tqdm(total=len(jobs), bar_format=layout, mininterval=pause, miniters=0) as bar:
+
+        def advance(part: float) -> None:
+            bar.update(0.999 * part)  # rounding must not carry the bar past its end
+
         for number, planned in enumerate(jobs, 1):
             bar.set_description_str(f"job {number}/{len(jobs)} {planned.name}", refresh=pause < 1)
-            outcomes.append(execute(planned, out, wait, lambda part: bar.update(0.999 * part)))
+            outcomes.append(execute(planned, out, wait, advance, checked.pop(planned.name, None)))
             bar.update(number - bar.n)
     return outcomes
 

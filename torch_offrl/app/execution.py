@@ -1,6 +1,7 @@
 """Run one job into its folder, resuming from the chunks that an earlier run finished."""
 
 import contextlib
+import functools
 import platform
 import shutil
 import traceback
@@ -9,7 +10,6 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
-import pandas as pd
 import torch
 import yaml
 from filelock import Timeout
@@ -44,14 +44,18 @@ def announce(planned: PlannedJob, out: Path) -> None:
 
 
 def execute(
-    planned: PlannedJob, out: Path, wait: bool, progress: Progress = lambda _: None
+    planned: PlannedJob,
+    out: Path,
+    wait: bool,
+    progress: Progress = lambda _: None,
+    runner: Runner | None = None,
 ) -> Outcome:
     """A failure is returned and left in the folder, so that the other jobs go on."""
     folder = JobFolder(out / planned.name)
     try:
         with storage.folder_lock(folder.path).acquire(blocking=wait):
             if not folder.is_finished():
-                _run(planned, folder, progress)
+                _run(planned, folder, progress, runner)
     except Timeout:
         return Outcome(busy=True)
     except Exception as error:
@@ -68,11 +72,11 @@ def _describe(planned: PlannedJob, folder: JobFolder) -> None:
     folder.write_manifest(experiment=planned.experiment, sweep=planned.sweep)
 
 
-def _run(planned: PlannedJob, folder: JobFolder, progress: Progress) -> None:
+def _run(planned: PlannedJob, folder: JobFolder, progress: Progress, runner: Runner | None) -> None:
     # Launchers reuse their workers, and leave torch with different thread counts.
     torch.set_num_threads(planned.options.threads)
     (folder.path / storage.ERROR).unlink(missing_ok=True)
-    runner = Runner(planned.job, planned.options.device)
+    runner = runner or Runner(planned.job, planned.options.device)
     if replace(planned).name != planned.name:  # a copy hashes its input files again
         raise InputError("an input file changed after the sweep started; run the command again")
     checkpoints, parts = _Checkpoints(folder.path / "chunks", len(planned.job.penalty.betas)), []
@@ -85,10 +89,8 @@ def _run(planned: PlannedJob, folder: JobFolder, progress: Progress) -> None:
         parts.append(part)
         progress(1 / len(runner.chunks))
 
-    rows = pd.concat([part.rows for part in parts], ignore_index=True)
-    traces = [part.trace for part in parts if part.trace is not None]
-    trace = pd.concat(traces, ignore_index=True) if traces else None
-    maps = {name: table for part in parts for name, table in part.maps.items()}
+    whole = ChunkResult.join(parts)
+    rows, trace, maps = whole.rows, whole.trace, whole.maps
     files = {storage.DIAGNOSTICS: csv_bytes(runner.diagnose())}
     if trace is not None:
         files[storage.ITERATIONS] = csv_bytes(trace)
@@ -141,6 +143,7 @@ def _device_name(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     packages = ("torch", "numpy", "scipy", "pandas", "gymnasium", "hydra-core")
     own = {"torch_offrl": __version__, "python": platform.python_version()}

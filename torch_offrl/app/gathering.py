@@ -1,5 +1,6 @@
 """Read everything that the jobs under a folder have produced."""
 
+import zipfile
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -23,16 +24,18 @@ from torch_offrl.app.storage import JobFolder, read_arrays, read_table
 from torch_offrl.errors import InputError, one_line
 
 
-class Problem(NamedTuple):
+class LeftOut(NamedTuple):
     job: str
     state: str  # failed, damaged or unfinished
     cause: str
+    experiment: str | None
+    sweep: str | None
 
 
 @dataclass
 class Gathered:
     outputs: list[JobOutput] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[LeftOut] = field(default_factory=list)
 
     @cached_property
     def results(self) -> pd.DataFrame:
@@ -48,7 +51,11 @@ class Gathered:
     def evidence(self) -> dict[str, Evidence]:
         """For each experiment that makes claims."""
         jobs = {name: [job for job in self.outputs if job.experiment == name] for name in CLAIMS}
-        return {name: Evidence(outputs) for name, outputs in jobs.items() if outputs}
+        return {
+            name: Evidence(outputs, {p.sweep for p in self.problems if p.experiment == name})
+            for name, outputs in jobs.items()
+            if outputs
+        }
 
     @cached_property
     def verdicts(self) -> pd.DataFrame:
@@ -99,20 +106,20 @@ def gather(root: Path) -> Gathered:
     for folder in storage.job_folders(root):
         if folder.path == root:
             raise InputError(f"{root} is one job's folder; give the folder that holds it")
-        name = folder.path.name
         if damage := folder.damage():
-            cause = f"{damage}; run its command again to redo it"
-            gathered.problems.append(Problem(name, "damaged", cause))
+            state, cause = "damaged", f"{damage}; run its command again to redo it"
         elif folder.is_finished():
             try:
                 gathered.outputs.append(_read(folder))
-            except (ValueError, KeyError) as error:
-                cause = f"{one_line(error)}; delete its folder and run its command again"
-                gathered.problems.append(Problem(name, "damaged", cause))
+                continue
+            except (ValueError, KeyError, zipfile.BadZipFile) as error:
+                state, cause = "damaged", f"{one_line(error)}; delete its folder and run it again"
         elif error_line := folder.error():
-            gathered.problems.append(Problem(name, "failed", error_line))
+            state, cause = "failed", error_line
         else:
-            gathered.problems.append(Problem(name, "unfinished", "still running, or stopped"))
+            state, cause = "unfinished", "still running, or stopped"
+        origin = map(folder.manifest().get, ("experiment", "sweep"))
+        gathered.problems.append(LeftOut(folder.path.name, state, cause, *origin))
     if not gathered.outputs and not gathered.problems:
         raise InputError(f"{root} holds no jobs")
     return gathered

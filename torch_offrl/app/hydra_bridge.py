@@ -12,6 +12,7 @@ from hydra import version
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -56,7 +57,7 @@ class Composer:
         search_path = create_config_search_path(f"pkg://{CONFIG_MODULE}")
         if config_dir is not None:
             _check_config_dir(config_dir)
-            search_path.append("user", f"file://{config_dir.resolve()}")
+            search_path.append("user", f"file://{config_dir.resolve()}", SearchPathQuery("main"))
         self._loader = ConfigLoaderImpl(search_path)
         self._parser = OverridesParser.create(self._loader)
         self._composed: dict[tuple[str, ...], DictConfig] = {}

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from torch_offrl import __version__
 from torch_offrl.analysis.claims import CLAIMS
-from torch_offrl.analysis.evidence import NotMeasuredError
+from torch_offrl.analysis.evidence import Evidence, NotMeasuredError
 from torch_offrl.app import storage
 from torch_offrl.app.figures.comparison import comparison_figures
 from torch_offrl.app.figures.style import STYLE
@@ -66,8 +66,7 @@ def _sections(gathered: Gathered, figure_folder: Path) -> Iterator[_Section]:
         for row in gathered.verdicts[gathered.verdicts["experiment"] == name].to_dict("records"):
             section.verdicts.append(row | {"holds": verdict_word(row["holds"])})
         try:
-            figure = importlib.import_module(f"torch_offrl.app.figures.{name}").draw(evidence)
-            section.images.append(_save(figure, figure_folder / name))
+            section.images.append(_save(draw_experiment(name, evidence), figure_folder / name))
         except NotMeasuredError as reason:
             section.about += f" There is no figure: {reason}."
         yield section
@@ -77,6 +76,11 @@ def _sections(gathered: Gathered, figure_folder: Path) -> Iterator[_Section]:
         for name, figure in comparison_figures(summary):
             section.images.append(_save(figure, figure_folder / name))
         yield section
+
+
+def draw_experiment(name: str, evidence: Evidence) -> Figure:
+    figure: Figure = importlib.import_module(f"torch_offrl.app.figures.{name}").draw(evidence)
+    return figure
 
 
 def _save(figure: Figure, stem: Path) -> str:

@@ -54,7 +54,7 @@ def npz_bytes(arrays: dict[str, Any]) -> bytes:
 
 def read_table(path: Path) -> pd.DataFrame:
     types = dict.fromkeys(LABELS, "str") | dict.fromkeys((*FLAGS, "identified"), "boolean")
-    return pd.read_csv(path, dtype=types | {"shifts": "str"}, float_precision="round_trip")
+    return pd.read_csv(path, dtype=types | {"shifts": "str"})
 
 
 def read_arrays(path: Path) -> dict[str, Floats]:

@@ -17,7 +17,8 @@ from torch_offrl.analysis.traces import Trace
 from torch_offrl.benchmark.job import Job
 from torch_offrl.benchmark.limits import MAX_ROWS, require_memory
 from torch_offrl.benchmark.setting import Setting
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.dataset import Dataset
+from torch_offrl.data.sources import NUMBERS_PER_ROW
 from torch_offrl.errors import DivergenceWarning, InputError
 from torch_offrl.interactive.lspi import LSPI, RolloutIteration
 from torch_offrl.learning.iteration import ValueIteration
@@ -29,10 +30,10 @@ from torch_offrl.tensors import moved
 Device = Literal["auto", "cpu", "cuda"]
 
 # Chunks depend on the job alone, never on the machine, so a resumed job repeats no work.
-CHUNK_NUMBERS = 2**25
+CHUNK_NUMBERS = 2**26
+CACHED_NUMBERS = 2**18  # in one table of values; past this, a CPU waits for memory
 MAX_CHUNK_SEEDS = 500
 MAX_CHUNK_NETWORKS = 100
-_NUMBERS_PER_ROW = 30  # its columns, their copies while sampling, and the sparse matrix
 _TABLES_PER_FIT = 12
 
 
@@ -48,6 +49,15 @@ class ChunkResult:
     rows: pd.DataFrame
     trace: pd.DataFrame | None = None
     maps: dict[str, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def join(cls, parts: Sequence["ChunkResult"]) -> "ChunkResult":
+        traces = [part.trace for part in parts if part.trace is not None]
+        return cls(
+            pd.concat([part.rows for part in parts], ignore_index=True),
+            pd.concat(traces, ignore_index=True) if traces else None,
+            {name: table for part in parts for name, table in part.maps.items()},
+        )
 
 
 def choose_device(name: Device) -> torch.device:
@@ -84,23 +94,27 @@ class Runner:
         job, problem = self.job, self.setting.mdp.problem
         members = job.penalty.ensemble(problem)
         fits = len(job.penalty.betas) * (members.count if members else 1)
-        rows = self.setting.source.row_count(size)
-        tables = _TABLES_PER_FIT * fits * problem.available.numel()
+        source = self.setting.source
+        data, tables = source.numbers(size), _TABLES_PER_FIT * fits * problem.available.numel()
         if isinstance(job.learner, LSPI):
-            rows, tables = rows + size, tables * max(1, len(self.setting.mdp.steps) // 10)
+            data += NUMBERS_PER_ROW * size
+            tables += fits * len(self.setting.mdp.steps) * problem.available.numel()
         needs = {
-            "data.size": _NUMBERS_PER_ROW * rows,
+            "data.size": data,
             "the size of the learner, or the number of betas or members": (
                 tables + job.learner.working_numbers(problem, fits)
             ),
         }
         per_seed, blame = sum(needs.values()), max(needs, key=needs.__getitem__)
-        require_memory(per_seed + job.instance.numbers(), f"one seed at size {size:,}", blame)
+        shared = job.instance.numbers() + source.shared_numbers(size)
+        require_memory(per_seed + shared, f"one seed at size {size:,}", blame)
         most = MAX_CHUNK_NETWORKS // fits if isinstance(job.learner, Neural) else MAX_CHUNK_SEEDS
+        if self.device.type == "cpu" and not isinstance(job.learner, Neural):
+            most = min(most, CACHED_NUMBERS // (fits * problem.available.numel()))
         width = max(1, min(most, CHUNK_NUMBERS // per_seed))
         return [Chunk(size, job.seed_range[i : i + width]) for i in range(0, job.seeds, width)]
 
-    def sample(self, size: int, seeds: Sequence[int]) -> Transitions:
+    def sample(self, size: int, seeds: Sequence[int]) -> Dataset:
         instance = self.job.instance.at_size(size)
         if instance != self.setting.instance:
             self.setting, self._truth = Setting(self.job, instance), None
@@ -117,7 +131,7 @@ class Runner:
     def run(self, chunk: Chunk) -> ChunkResult:
         return self.fit_and_score(moved(self.sample(*chunk), self.device))
 
-    def fit_and_score(self, data: Transitions) -> ChunkResult:
+    def fit_and_score(self, data: Dataset) -> ChunkResult:
         job, chunk = self.job, Chunk(data.size, range(data.seeds[0], data.seeds[-1] + 1))
         truth = self.truth
         fit = self._fit(data)
@@ -149,7 +163,7 @@ class Runner:
             rows.append({"size": size} | found)
         return pd.DataFrame(rows)
 
-    def _fit(self, data: Transitions) -> ValueIteration:
+    def _fit(self, data: Dataset) -> ValueIteration:
         learner, penalty, target = self.job.learner, self.job.penalty, self.truth.target
         if isinstance(learner, LSPI):
             return RolloutIteration(data, learner, penalty, target, self.setting.mdp)
@@ -198,10 +212,10 @@ def diagnose(job: Job) -> pd.DataFrame:
     return Runner(job).diagnose()
 
 
-def sample(job: Job, size: int | None = None) -> Transitions:
+def sample(job: Job, size: int | None = None) -> Dataset:
     """The very datasets that `run` gives the learner at `size`, by default the job's first."""
     runner = Runner(job)
     size = size or runner.setting.sizes[0]
-    rows = job.seeds * runner.setting.source.row_count(size)
-    require_memory(_NUMBERS_PER_ROW * rows, "the data of all seeds", "seeds or data.size")
+    numbers = job.seeds * runner.setting.source.numbers(size)
+    require_memory(numbers, "the data of all seeds", "seeds or data.size")
     return runner.sample(size, job.seed_range)

@@ -12,7 +12,7 @@ from torch_offrl.data.logs import read_log
 from torch_offrl.data.sources import BestEpisodes, Episodes, Mixture, Recorded, Source
 from torch_offrl.errors import InputError
 from torch_offrl.instances.base import Instance
-from torch_offrl.mdp.solver import optimal_values
+from torch_offrl.mdp.solver import optimal_policy
 
 
 class Setting:
@@ -50,7 +50,7 @@ class Setting:
             case "uniform":
                 return problem.uniform_policy()[None]
             case "optimal":
-                return optimal_values(self.mdp).greedy_policy()
+                return optimal_policy(self.mdp)
             case "first_action":
                 return problem.greedy(-order * problem.reward_scale)[None]
             case "last_action":

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_offrl.data.sources import Episodes, Source
 from torch_offrl.errors import InputError
 from torch_offrl.mdp.model import MDP
-from torch_offrl.mdp.solver import optimal_values
+from torch_offrl.mdp.solver import optimal_policy, optimal_values
 from torch_offrl.randomness import stream
 from torch_offrl.settings import Choice, Positive, Probability, Seed
 
@@ -44,7 +44,7 @@ class EpsilonOptimal(Behavior):
     epsilon: Probability = 0.3
 
     def policy(self, mdp: MDP) -> Tensor:
-        optimal = optimal_values(mdp).greedy_policy()
+        optimal = optimal_policy(mdp)
         return optimal.lerp_(mdp.problem.uniform_policy(), self.epsilon)
 
 
@@ -84,4 +84,4 @@ class Habit(Behavior):
         habit = torch.nn.functional.one_hot(favorite, problem.actions).double()
         habitual = max(0.0, 1 - self.optimal - self.epsilon)
         rest = self.epsilon * problem.uniform_policy() + habitual * habit
-        return optimal_values(mdp).greedy_policy().mul_(self.optimal).add_(rest)
+        return optimal_policy(mdp).mul_(self.optimal).add_(rest)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from torch_offrl.data.transitions import Rows
+from torch_offrl.data.dataset import Rows
 from torch_offrl.errors import InputError
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import Floats, Ints

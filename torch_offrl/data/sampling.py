@@ -1,13 +1,15 @@
-"""Two ways to draw the same data: episode by episode, or as multinomial counts."""
+"""Three ways to draw the same data: episode by episode, as counted rows, or as dense tables."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from torch_offrl.data.transitions import Rows
+from torch_offrl.data.dataset import Rows
 from torch_offrl.mdp.model import MDP
-from torch_offrl.randomness import Floats, Ints, categorical, multinomial
+from torch_offrl.mdp.noise import BernoulliNoise
+from torch_offrl.randomness import Floats, Ints, Multinomials, categorical, multinomial
 from torch_offrl.tensors import at_step
 
 Generators = Sequence[np.random.Generator]
@@ -53,8 +55,7 @@ def draw_counts(
 ) -> Iterator[Rows]:
     """Follow how many of `size` episodes are at each state. The cost does not grow with `size`."""
     terminal = mdp.terminal.numpy()
-    starts = [multinomial(rng, np.array([size]), mdp.initial.numpy()[None])[0] for rng in rngs]
-    crowds = [start * ~terminal for start in starts]
+    crowds = _starts(mdp, size, rngs)
     for step in range(length):
         for dataset, rng in enumerate(rngs):
             pair_counts = choose_pairs(step, crowds[dataset], rng)
@@ -79,3 +80,31 @@ def draw_counts(
 def following(policy: Tensor) -> ChoosePairs:
     """Choose actions by `policy` [T, S, A]."""
     return lambda step, crowd, rng: multinomial(rng, crowd, at_step(policy, step).numpy()).ravel()
+
+
+def draw_tables(
+    mdp: MDP, policy: Tensor, moves: Sequence[Multinomials], size: int, rngs: Generators
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The tables of `CountTables`, for as many steps as `moves` has transition tables."""
+    (states, actions), choose = mdp.problem.available.shape, following(policy)
+    narrowest = np.min_scalar_type(-size - 1)  # filling fresh memory is much of the cost
+    successors = np.empty((len(moves), len(rngs), states * actions, states), narrowest)
+    pair_counts, high_rewards = np.empty((2, *successors.shape[:-1]))
+    crowds = _starts(mdp, size, rngs)
+    noise = BernoulliNoise(*mdp.problem.reward_range)
+    for step, transitions in enumerate(moves):
+        chances = noise.chance_of_high(mdp.dynamics.mean_rewards(step).flatten().numpy())
+        for dataset, rng in enumerate(rngs):
+            pair_counts[step, dataset] = counts = choose(step, crowds[dataset], rng)
+            high_rewards[step, dataset] = rng.binomial(counts, chances)
+            successors[step, dataset] = arrivals = transitions.draw(rng, counts)
+            crowds[dataset] = arrivals.sum(0)
+    shape = (len(moves), len(rngs), states, actions)
+    counted = (torch.from_numpy(table).view(shape) for table in (pair_counts, high_rewards))
+    return torch.from_numpy(successors), next(counted), next(counted)
+
+
+def _starts(mdp: MDP, size: int, rngs: Generators) -> list[Ints]:
+    """For each dataset, how many episodes [S] start in each state that is not terminal."""
+    initial, going_on = mdp.initial.numpy()[None], ~mdp.terminal.numpy()
+    return [multinomial(rng, np.array([size]), initial)[0] * going_on for rng in rngs]

@@ -9,12 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_offrl.data.sampling import Generators, draw_counts, draw_episodes, following
-from torch_offrl.data.transitions import Rows, Transitions
+from torch_offrl.data.dataset import Dataset, Rows
+from torch_offrl.data.sampling import Generators, draw_counts, draw_episodes, draw_tables, following
+from torch_offrl.data.tables import CountTables
+from torch_offrl.data.transitions import Transitions
+from torch_offrl.mdp.dynamics import LowRankDynamics
 from torch_offrl.mdp.model import MDP
+from torch_offrl.mdp.noise import BernoulliNoise
 from torch_offrl.mdp.solver import values_of, visits
-from torch_offrl.randomness import Ints, multinomial, stream
+from torch_offrl.randomness import Ints, Multinomials, multinomial, stream
 from torch_offrl.tensors import at_step
+
+NUMBERS_PER_ROW = 24  # its columns, their copies while sampling, and the sparse matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +29,18 @@ class Source(ABC):
 
     mdp: MDP
 
-    def draw(self, size: int, seeds: Sequence[int]) -> Transitions:
+    def draw(self, size: int, seeds: Sequence[int]) -> Dataset:
         """One dataset per seed. Each depends on its own seed and on `size`, and on nothing else."""
-        rngs = [stream("data", seed, size) for seed in seeds]
-        return Transitions.from_rows(self.mdp.problem, seeds, size, self.rows(size, rngs))
+        rows = self.rows(size, _generators(size, seeds))
+        return Transitions.from_rows(self.mdp.problem, seeds, size, rows)
+
+    def numbers(self, size: int) -> int:
+        """About how many float64s it takes to draw one dataset and fit to it."""
+        return NUMBERS_PER_ROW * self.row_count(size)
+
+    def shared_numbers(self, size: int) -> int:
+        """And how many more all datasets share."""
+        return 0
 
     @abstractmethod
     def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
@@ -37,7 +51,7 @@ class Source(ABC):
         """An upper bound on the rows of one dataset."""
 
     def distribution(self) -> Tensor | None:
-        """[steps, S, A] the expected samples of each pair per unit of size, where known."""
+        """For each of `mdp.steps`, the expected samples [S, A] per unit of size, where known."""
         return None
 
     def fixed_policy(self) -> Tensor | None:
@@ -48,6 +62,10 @@ class Source(ABC):
     def behavior_value(self) -> float:
         policy = self.fixed_policy()
         return float("nan") if policy is None else values_of(self.mdp, policy).start
+
+
+def _generators(size: int, seeds: Sequence[int]) -> Generators:
+    return [stream("data", seed, size) for seed in seeds]
 
 
 def episode_length(mdp: MDP) -> int:
@@ -66,6 +84,39 @@ class Episodes(Source):
 
     policy: Tensor
 
+    def draw(self, size: int, seeds: Sequence[int]) -> Dataset:
+        if not self._fills_tables(size):
+            return super().draw(size, seeds)
+        tables = draw_tables(self.mdp, self.policy, self._moves, size, _generators(size, seeds))
+        return CountTables(self.mdp.problem, tuple(seeds), size, *tables)
+
+    def numbers(self, size: int) -> int:
+        if not self._fills_tables(size):
+            return super().numbers(size)
+        stored = episode_length(self.mdp) * np.min_scalar_type(-size - 1).itemsize // 8
+        return (stored + 3) * self._cells
+
+    def shared_numbers(self, size: int) -> int:
+        guides = self.mdp.problem.available.numel() * Multinomials.SLICES // 2
+        return len(self.mdp.steps) * (2 * self._cells + guides) * self._fills_tables(size)
+
+    @property
+    def _cells(self) -> int:
+        return self.mdp.problem.available.numel() * self.mdp.problem.states
+
+    def _fills_tables(self, size: int) -> bool:
+        """Whether dense tables are cheaper than rows."""
+        two_valued = self.mdp.noise == BernoulliNoise(*self.mdp.problem.reward_range)
+        is_wide = isinstance(self.mdp.dynamics, LowRankDynamics)
+        return is_wide and two_valued and size * NUMBERS_PER_ROW > self._cells
+
+    @cached_property
+    def _moves(self) -> list[Multinomials]:
+        pairs = np.arange(self.mdp.problem.available.numel())
+        tables = (self.mdp.dynamics.outcomes(step, pairs).probability for step in self.mdp.steps)
+        moves = list(map(Multinomials, tables))
+        return moves * (episode_length(self.mdp) // len(moves))
+
     def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
         length = episode_length(self.mdp)
         if size > _distinct_rows(self.mdp) // 2:
@@ -76,7 +127,10 @@ class Episodes(Source):
         return episode_length(self.mdp) * min(size, _distinct_rows(self.mdp))
 
     def distribution(self) -> Tensor:
-        return torch.stack(list(visits(self.mdp, self.policy, episode_length(self.mdp))))
+        table = self.mdp.problem.zeros(len(self.mdp.steps), *self.policy.shape[1:])
+        for step, pairs in enumerate(visits(self.mdp, self.policy, episode_length(self.mdp))):
+            at_step(table, step).add_(pairs)
+        return table
 
     def fixed_policy(self) -> Tensor:
         return self.policy
@@ -151,8 +205,6 @@ class Mixture(Source):
         base, extra = self.base.distribution(), self.extra.distribution()
         if base is None or extra is None:
             return None
-        if self.mdp.problem.horizon is None:  # the two may log different numbers of steps
-            base, extra = base.sum(0, keepdim=True), extra.sum(0, keepdim=True)
         return base.lerp(extra, self.share)
 
     @cached_property

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from torch_offrl.data.transitions import Rows, Transitions
+from torch_offrl.data.dataset import Dataset, Rows
+from torch_offrl.data.transitions import Transitions
 from torch_offrl.randomness import stream
 
 
-def split(data: Transitions, share: float, key: int = 0) -> tuple[Transitions, Transitions]:
+def split(data: Dataset, share: float, key: int = 0) -> tuple[Transitions, Transitions]:
     """Send each logged transition to the first part with chance `share`, else to the second.
 
     The parts add up to `data`. Splits with different `key`s are independent.

@@ -4,50 +4,21 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from torch_offrl.data.dataset import Dataset, Rows
 from torch_offrl.problem import Problem
-from torch_offrl.randomness import Floats, Ints
 from torch_offrl.tensors import sparse_matrix
 
 
-class Rows(NamedTuple):
-    """The columns [N] of `Transitions`, as samplers and readers produce them."""
-
-    dataset: Ints
-    step: Ints
-    pair: Ints
-    next_state: Ints
-    terminated: NDArray[np.bool_]
-    samples: NDArray[Any]
-    reward_sum: Floats
-    reward_square_sum: Floats
-
-    def select(self, which: NDArray[Any]) -> "Rows":
-        return Rows._make(column[which] for column in self)
-
-
 @dataclass(frozen=True, eq=False)
-class Transitions:
-    """Rows [N] in order of step. A row stands for `samples` transitions that differ only in reward.
+class Transitions(Dataset):
+    """The columns [N] of `Rows`, in order of step."""
 
-    Squared loss needs nothing more, so a fit costs what the rows cost, whatever they stand for.
-
-    Attributes:
-        seeds: One for each dataset. A learner draws its own randomness from them.
-        size: Episodes in each dataset, or samples per step for i.i.d. data.
-        dataset: Which of the datasets a row belongs to.
-        pair: `state * A + action`.
-    """
-
-    problem: Problem
-    seeds: tuple[int, ...]
-    size: int
     dataset: Tensor
     step: Tensor
     pair: Tensor
@@ -78,8 +49,7 @@ class Transitions:
     def rows(self) -> Rows:
         return Rows(*(getattr(self, name).cpu().numpy() for name in Rows._fields))
 
-    def at_step(self, step: int) -> "Transitions":
-        """The rows logged at `step`."""
+    def at_step(self, step: int) -> Self:
         start, stop = torch.searchsorted(self.step, self.step.new_tensor([step, step + 1])).tolist()
         columns = {name: getattr(self, name)[start:stop] for name in Rows._fields}
         return dataclasses.replace(self, **columns)
@@ -92,17 +62,20 @@ class Transitions:
 
     @cached_property
     def counts(self) -> Tensor:
-        """[D, S, A] how often each pair was logged."""
         return self.pair_sums(self.samples)
 
     def target_sums(self, next_values: Tensor) -> Tensor:
-        """[D, ..., S, A] each pair's sum of r + g V(s'), for V = `next_values` [D, ..., S]."""
-        datasets, *batch, states = next_values.shape
-        columns = (self.problem.discount * next_values).reshape(datasets, -1, states).mT
-        future = self._successors @ columns.reshape(datasets * states, -1)
-        future = future.view(datasets, states * self.problem.actions, -1).mT
-        sums = future + self._reward_sums.view(datasets, 1, -1)
-        return sums.reshape(datasets, *batch, states, -1)
+        datasets, states = len(self.seeds), self.problem.states
+        columns = next_values.reshape(datasets, -1, states).mT.reshape(datasets * states, -1)
+        sums = torch.addmm(
+            self._reward_sums.view(-1, 1), self._successors, columns, alpha=self.problem.discount
+        )
+        return sums.view(datasets, self.counts[0].numel(), -1).mT.reshape(*next_values.shape, -1)
+
+    def arrivals(self, weights: Tensor) -> Tensor:
+        flow = weights.flatten()[self._batch_pair] * self.samples * ~self.terminated
+        states = self.problem.zeros(len(self.seeds), self.problem.states)
+        return states.index_put_((self.dataset, self.next_state), flow, accumulate=True)
 
     @cached_property
     def _batch_pair(self) -> Tensor:

@@ -10,7 +10,7 @@ from torch_offrl.data.sources import Episodes, Source
 from torch_offrl.instances.base import Grid, TimedInstance, solving_numbers
 from torch_offrl.mdp.dynamics import TabularDynamics
 from torch_offrl.mdp.model import MDP
-from torch_offrl.problem import Problem
+from torch_offrl.problem import Problem, evenly
 from torch_offrl.settings import Count, Horizon, Probability
 
 MOVES = ((0, -1), (1, 0), (0, 1), (-1, 0))  # left, down, right, up: the order of FrozenLake
@@ -64,7 +64,7 @@ class Gridworld(TimedInstance):
         allowed = inside | ~inside.any(-1, keepdim=True)
         distance = ((rows - self._goal).abs() + (columns - self._goal).abs()).double()
         direct = mdp.problem.greedy(-distance.masked_fill(~allowed, torch.inf))
-        wandering = allowed.double() / allowed.sum(-1, keepdim=True)
+        wandering = evenly(allowed)
         return Episodes(mdp, direct.lerp(wandering, self.wander)[None])
 
     @property

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from torch_offrl.data.behaviors import Behavior
+from torch_offrl.data.dataset import Rows
 from torch_offrl.data.sampling import Generators
 from torch_offrl.data.sources import Episodes, Source
-from torch_offrl.data.transitions import Rows, Transitions
+from torch_offrl.data.transitions import Transitions
 from torch_offrl.learning.iteration import fit_policy
 from torch_offrl.learning.learners import Tabular
 from torch_offrl.learning.penalties import NoPenalty

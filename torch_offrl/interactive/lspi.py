@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.sampling import draw_outcomes
-from torch_offrl.data.transitions import Transitions
 from torch_offrl.learning.iteration import Estimate, ValueIteration
 from torch_offrl.learning.learners import Linear
 from torch_offrl.learning.penalties import Penalty
@@ -29,7 +29,7 @@ class RolloutIteration(ValueIteration):
     """Going backward, each step's targets are rollouts of the policy chosen for later steps."""
 
     def __init__(
-        self, data: Transitions, learner: LSPI, penalty: Penalty, target: Tensor | None, mdp: MDP
+        self, data: Dataset, learner: LSPI, penalty: Penalty, target: Tensor | None, mdp: MDP
     ) -> None:
         super().__init__(data, learner, penalty, target)
         self._simulator = mdp

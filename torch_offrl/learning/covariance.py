@@ -43,9 +43,17 @@ class Covariance:
 
     def width(self, features: Tensor) -> Tensor:
         """[..., N] sqrt(phi' Lambda^-1 phi) for `features` [..., N, d]."""
-        squared: Tensor = (self._whitening @ features.mT).square_().sum(-2)
+        squared = _squared_norms(self._whitening, features)
         if self._unseen is not None:
-            outside = (self._unseen @ features.mT).square_().sum(-2)
+            outside = _squared_norms(self._unseen, features)
             is_outside = outside > 1e-14 * features.square().sum(-1)
             squared += (outside / self._ridge).where(is_outside, 0)
         return squared.sqrt_()
+
+
+def _squared_norms(matrices: Tensor, features: Tensor) -> Tensor:
+    """[..., N] |W phi|^2 for `matrices` [..., d, d], in pieces that stay in the cache."""
+    piece = max(64, 2**18 // matrices[..., 0].numel())
+    matrices = matrices.contiguous()  # or the product is not folded into a single one
+    norms = [(matrices @ part.mT).square_().sum(-2) for part in torch.split(features, piece, -2)]
+    return torch.cat(norms, -1)

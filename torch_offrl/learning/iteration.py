@@ -4,16 +4,16 @@ Naive and pessimistic value iteration, LSVI, LSPE and fitted Q-evaluation are al
 """
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.errors import InputError
 from torch_offrl.learning.learners import Learner
+from torch_offrl.learning.neural import NeuralQ
 from torch_offrl.learning.penalties import Penalty
 from torch_offrl.problem import policy_average
 from torch_offrl.tensors import at_step
@@ -54,12 +54,12 @@ class ValueIteration:
     """
 
     def __init__(
-        self, data: Transitions, learner: Learner, penalty: Penalty, target: Tensor | None = None
+        self, data: Dataset, learner: Learner, penalty: Penalty, target: Tensor | None = None
     ) -> None:
         self.data, self.learner, self.penalty, self.target = data, learner, penalty, target
         self.problem = data.problem
         self.model = learner.model(data, len(penalty.betas), penalty.ensemble(self.problem))
-        self.betas = data.samples.new_tensor(penalty.weights(data, self.model.dim))
+        self.betas = self.problem.zeros().new_tensor(penalty.weights(data, self.model.dim))
 
     def __iter__(self) -> Iterator[Estimate]:
         problem, pooled = self.problem, self.learner.pools(self.problem)
@@ -67,7 +67,10 @@ class ValueIteration:
         if pooled:
             self.model.observe(self.data.counts)
         if problem.horizon is None:
-            yield from self._until_settled(next_values)
+            if isinstance(self.model, NeuralQ):
+                yield from self._annealed(self.model, next_values)
+            else:
+                yield from self._until_settled(next_values)
             return
         for step in reversed(range(problem.horizon)):
             rows = self.data if pooled else self.data.at_step(step)
@@ -81,7 +84,10 @@ class ValueIteration:
         self.model.regress(target_sums)
         member_q = self.model(self.model.inputs)
         regression = member_q.mean(2) if self.model.members else member_q[:, :, 0]
-        penalty = self.betas[:, None, None] * self.penalty.uncertainty(self.model, member_q)
+        uncertainty = self.penalty.uncertainty(self.model, member_q).expand_as(regression)
+        penalty = torch.mul(
+            self.betas[:, None, None], uncertainty, out=torch.empty_like(regression)
+        )
         if self.learner.ridge == 0:  # beta 0 means no penalty, even at an infinite width
             penalty[:, self.betas == 0] = 0
         pessimistic = regression - penalty
@@ -102,22 +108,32 @@ class ValueIteration:
         return q.clamp(*self.problem.possible_values(step)) if self.learner.clip else q
 
     def _until_settled(self, next_values: Tensor) -> Iterator[Estimate]:
-        low, high = self.problem.possible_values()
-        tolerance = self.learner.tolerance * ((high - low) or self.problem.reward_scale)
+        """Stop once the largest change is within the tolerance."""
         latest: Estimate | None = None
-        for _ in range(self._iteration_cap()):
+        for _ in range(self.learner.iterations(self.problem)):
             estimate, values = self.backup(0, self.data.target_sums(next_values))
             change = (values - next_values).abs().amax((-2, -1))
-            estimate = dataclasses.replace(estimate, converged=change < tolerance)
+            estimate = dataclasses.replace(estimate, converged=change < self._tolerance())
             latest = estimate if latest is None else _keep_settled(latest, estimate)
             yield latest
             if (latest.converged | ~change.isfinite()).all():
                 return
             next_values = values
 
-    def _iteration_cap(self) -> int:
-        contraction = -math.log(self.learner.tolerance) * self.problem.steps_left()
-        return self.learner.max_iterations or max(200, math.ceil(2 * contraction))
+    def _annealed(self, model: NeuralQ, next_values: Tensor) -> Iterator[Estimate]:
+        """Descent never comes to rest, so slow it down, and judge the mean change on the data."""
+        iterations = self.learner.iterations(self.problem)
+        visits = self.data.counts.sum(-1)[:, None, None]
+        for iteration in range(iterations):
+            model.set_pace(min(1, 2 * (1 - iteration / iterations)))
+            estimate, values = self.backup(0, self.data.target_sums(next_values))
+            change = ((values - next_values).abs() * visits).sum(-1) / visits.sum(-1)
+            yield dataclasses.replace(estimate, converged=change.amax(-1) < self._tolerance())
+            next_values = values
+
+    def _tolerance(self) -> float:
+        low, high = self.problem.possible_values()
+        return self.learner.tolerance * ((high - low) or self.problem.reward_scale)
 
 
 def _keep_settled(old: Estimate, new: Estimate) -> Estimate:
@@ -134,7 +150,7 @@ def _keep_settled(old: Estimate, new: Estimate) -> Estimate:
     return Estimate(new.step, **kept)
 
 
-def fit_policy(data: Transitions, learner: Learner, penalty: Penalty) -> Tensor:
+def fit_policy(data: Dataset, learner: Learner, penalty: Penalty) -> Tensor:
     """[D, B, T, S, A] the policy learned from each dataset with each beta.
 
     A fit that did not converge is all NaN.

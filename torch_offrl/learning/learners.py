@@ -1,11 +1,12 @@
 """The settings of each kind of Q-function."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.errors import InputError
 from torch_offrl.learning.features import fourier_features, linear_inputs, raw_inputs
 from torch_offrl.learning.linear import LinearQ
@@ -41,8 +42,12 @@ class Learner(Choice, ABC):
             raise InputError("learner.pool_steps=false needs a horizon; a discount pools all steps")
         return problem.stationary if self.pool_steps is None else self.pool_steps
 
+    def iterations(self, problem: Problem) -> int:
+        contraction = -math.log(self.tolerance) * problem.steps_left()
+        return self.max_iterations or max(200, math.ceil(2 * contraction))
+
     @abstractmethod
-    def model(self, data: Transitions, betas: int, members: Members | None) -> QModel:
+    def model(self, data: Dataset, betas: int, members: Members | None) -> QModel:
         """A fresh Q-function for each dataset, beta and member."""
 
     def working_numbers(self, problem: Problem, fits: int) -> int:
@@ -55,7 +60,7 @@ class Tabular(Learner):
 
     name = "tabular"
 
-    def model(self, data: Transitions, betas: int, members: Members | None) -> QModel:
+    def model(self, data: Dataset, betas: int, members: Members | None) -> QModel:
         return TabularQ(data.problem, data.seeds, self.ridge, members)
 
 
@@ -71,7 +76,7 @@ class Linear(Learner):
     fourier_features: Count | None = None
     bandwidth: Positive = 0.25
 
-    def model(self, data: Transitions, betas: int, members: Members | None) -> QModel:
+    def model(self, data: Dataset, betas: int, members: Members | None) -> QModel:
         problem = data.problem
         if self.fourier_features is None:
             inputs = linear_inputs(problem)
@@ -85,7 +90,9 @@ class Linear(Learner):
         else:
             dim, heads = problem.features.shape[-1], 1
         dim = self.fourier_features or dim
-        return 2 * problem.available.numel() * dim + 6 * heads * dim**2
+        inputs = problem.states * dim * (1 if heads > 1 else problem.actions)
+        is_given = problem.features is not None and self.fourier_features is None
+        return 6 * heads * dim**2 + (0 if is_given else (2 + heads) * inputs)
 
 
 class Neural(Learner):
@@ -95,16 +102,22 @@ class Neural(Learner):
         hidden: The width of each hidden layer.
         gradient_steps: Steps for each regression.
         batch_size: Inputs per step. A problem with no more inputs than this uses all of them.
+        max_iterations: With a discount, exactly this many; by default five effective horizons.
+        tolerance: With a discount, the last iteration's mean change on the data must be below
+            this share of the value range.
     """
 
     name = "neural"
-    tolerance: Annotated[Positive, Field(lt=1)] = 1e-3
+    tolerance: Annotated[Positive, Field(lt=1)] = 3e-3
     hidden: Annotated[tuple[Count, ...], Field(min_length=1), OneOrMore] = (64, 64)
     gradient_steps: Count = 25
     learning_rate: Positive = 3e-3
     batch_size: Count = 256
 
-    def model(self, data: Transitions, betas: int, members: Members | None) -> QModel:
+    def iterations(self, problem: Problem) -> int:
+        return self.max_iterations or max(50, math.ceil(5 * problem.steps_left()))
+
+    def model(self, data: Dataset, betas: int, members: Members | None) -> QModel:
         training = Training(self.hidden, self.gradient_steps, self.learning_rate, self.batch_size)
         return NeuralQ(data.problem, data.seeds, self.ridge, members, betas, training)
 

@@ -9,6 +9,7 @@ from torch_offrl.learning.covariance import Covariance, second_moment
 from torch_offrl.learning.features import by_head, by_pair
 from torch_offrl.learning.model import Members, QModel
 from torch_offrl.problem import Problem
+from torch_offrl.tensors import actions_first, pair_values
 
 
 class LinearQ(QModel):
@@ -29,14 +30,15 @@ class LinearQ(QModel):
         self.inputs = inputs
         self.dim = inputs.shape[-1] * (problem.actions if inputs.ndim == 2 else 1)
         self._features = inputs.flatten(0, -2)
+        # Where they fit, each input's phi phi' turns the sums of all datasets into one product.
+        flat, fits = self._features, self._features.numel() * inputs.shape[-1] <= 2**20
+        self._outer = (flat[:, :, None] * flat[:, None]).flatten(1) if fits else None
         if members:
             # All heads share their draws, so the numbering of actions cannot matter.
             self._normals = members.normals(seeds, inputs.shape[-1:], problem.device)[:, None]
 
     def observe(self, counts: Tensor) -> None:
-        weights = by_head(counts, self.inputs)  # [D, heads, N]
-        logged = weights.flatten(0, 1).any(0)
-        gram = second_moment(self._features[logged], weights[..., logged])
+        gram = self._gram(by_head(counts, self.inputs))
         self._covariance = Covariance(gram, self.ridge)
         self._width: Tensor | None = None
         if self.members:
@@ -46,16 +48,29 @@ class LinearQ(QModel):
             root = basis @ (scale[..., None] * basis.mT)
             self._weight_noise = (self._normals @ root).transpose(1, 2)[:, None]
 
+    def _gram(self, counts: Tensor) -> Tensor:
+        """[D, heads, d, d] sum n phi phi', for `counts` [D, heads, N]."""
+        if self._outer is None:
+            logged = counts.flatten(0, 1).any(0)
+            return second_moment(self._features[logged], counts[..., logged])
+        return (counts @ self._outer).view(*counts.shape[:2], *[self._features.shape[-1]] * 2)
+
     def regress(self, target_sums: Tensor) -> None:
-        moments = by_head(target_sums, self.inputs) @ self._features  # [D, B, M, heads, d]
+        sums = by_head(target_sums, self.inputs)
+        # [D, B, M, heads, d]. Transposed, this thin product is about twice as fast.
+        moments = (self._features.T @ sums.flatten(0, -2).T).T.reshape(*sums.shape[:-1], -1)
         solved = self._covariance.solve(moments.flatten(1, 2).transpose(1, 2))
         weights = solved.transpose(1, 2).reshape(moments.shape)
         self.register_buffer("weights", weights + self._weight_noise if self.members else weights)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return by_pair(self.get_buffer("weights") @ inputs.flatten(0, -2).T, inputs)
+        weights = self.get_buffer("weights")
+        if inputs.ndim == 2:
+            return by_pair(weights @ inputs.T, inputs)
+        return pair_values(weights[..., 0, :], inputs)
 
     def width(self) -> Tensor:
         if self._width is None:
-            self._width = by_pair(self._covariance.width(self._features), self.inputs)[:, None]
+            width = by_pair(self._covariance.width(self._features), self.inputs)
+            self._width = actions_first(width)[:, None]
         return self._width

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from torch_offrl.randomness import stream
 
@@ -58,3 +59,30 @@ class NetworkBatch(nn.Module):
         """[network, N, outputs]"""
         weight, bias = self._layers[-1]
         return torch.baddbmm(bias, self.hidden(inputs), weight)
+
+
+class Adam:
+    """torch's fused Adam kernel without its optimizer class, which takes a second to import."""
+
+    def __init__(self, module: nn.Module, learning_rate: float) -> None:
+        self.learning_rate = learning_rate
+        self._parameters: list[Tensor] = list(module.parameters())
+        self._means = [torch.zeros_like(p) for p in self._parameters]
+        self._squares = [torch.zeros_like(p) for p in self._parameters]
+        self._steps = [p.new_zeros(()) for p in self._parameters]
+
+    def step(self, outputs: Tensor, loss_gradient: Tensor) -> None:
+        """Descend a loss, given its gradient with respect to the module's `outputs`."""
+        gradients = list(torch.autograd.grad(outputs, self._parameters, loss_gradient))
+        with torch.no_grad():
+            adam(
+                *(self._parameters, gradients, self._means, self._squares, [], self._steps),
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=self.learning_rate,
+                weight_decay=0,
+                eps=1e-8,
+                maximize=False,
+            )

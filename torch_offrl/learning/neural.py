@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from torch_offrl.learning.covariance import Covariance, second_moment
 from torch_offrl.learning.features import by_head, by_pair, raw_inputs
 from torch_offrl.learning.model import Members, QModel
-from torch_offrl.learning.networks import NetworkBatch
+from torch_offrl.learning.networks import Adam, NetworkBatch
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import stream
 
@@ -57,12 +58,14 @@ class NeuralQ(QModel):
         power = float(self._table.square().sum(-1).mean()) or 1.0
         sizes = (flat.shape[-1], *training.hidden, heads)
         self.networks = NetworkBatch(seeds, *self._batch[1:], sizes, power, problem.device)
-        self._optimizer = torch.optim.Adam(
-            self.networks.parameters(), training.learning_rate, fused=True
-        )
+        self._optimizer = Adam(self.networks, training.learning_rate)
         self._rngs = [stream("minibatches", seed) for seed in seeds]
         if members:
             self._normals = members.normals(seeds, problem.available.shape, problem.device)[:, None]
+
+    def set_pace(self, pace: float) -> None:
+        """Learn at this share of the learning rate from now on."""
+        self._optimizer.learning_rate = pace * self.training_plan.learning_rate
 
     def observe(self, counts: Tensor) -> None:
         self._counts = counts[:, None, None]
@@ -79,15 +82,17 @@ class NeuralQ(QModel):
 
         share, standardized = self._per_network(share), self._per_network(standardized)
         for inputs, batch_share, batch_targets in self._batches(share, standardized):
-            losses = (batch_share * (self.networks(inputs) - batch_targets).square()).sum((1, 2))
-            self._optimizer.zero_grad()
-            torch.autograd.backward(losses.sum())
-            self._optimizer.step()
-        self.loss = (losses.detach().view(self._batch) * self._scale[..., 0, 0] ** 2).mean(-1)
+            outputs = self.networks(inputs)
+            errors = outputs.detach() - batch_targets
+            self._optimizer.step(outputs, batch_share * errors)  # half the weighted squared error
+        losses = (batch_share * errors.square()).sum((1, 2)).view(self._batch)
+        self.loss = (losses * self._scale[..., 0, 0] ** 2).mean(-1)
 
     @torch.no_grad()
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs = self.networks(self._standardize(inputs)).unflatten(0, self._batch)
+        table = self._table if inputs is self.inputs else self._standardize(inputs)
+        outputs = torch.cat([self.networks(piece) for piece in self._pieces(table)], 1)
+        outputs = torch.unflatten(outputs, 0, self._batch)
         return self._mean + self._scale * by_pair(outputs.mT.double(), inputs)
 
     @torch.no_grad()
@@ -96,6 +101,12 @@ class NeuralQ(QModel):
         counts = by_head(self._counts[:, :, 0], self.inputs)  # [D, 1, heads, N]
         covariance = Covariance(second_moment(hidden, counts), self.ridge)
         return by_pair(covariance.width(hidden), self.inputs)
+
+    def _pieces(self, table: Tensor) -> Sequence[Tensor]:
+        """Few enough inputs at a time for the activations to stay in a CPU's cache."""
+        return torch.split(
+            table, max(self.training_plan.batch_size, 256) if table.is_cpu else 2**16
+        )
 
     def _standardize(self, inputs: Tensor) -> Tensor:
         return ((inputs.flatten(0, -2) - self._input_mean) / self._input_scale).float()
@@ -133,8 +144,10 @@ class NeuralQ(QModel):
         drawn = torch.searchsorted(
             cumulative, cumulative.new_tensor(uniforms) * cumulative[:, -1:]
         ).view(datasets, steps, -1)
-        share = (share / input_share / plan.batch_size).nan_to_num(0)
+        lookup = torch.cat([(share / input_share / plan.batch_size).nan_to_num_(0), targets], -1)
+        heads = share.shape[-1]
+        first_rows = len(self._table) * torch.arange(len(lookup), device=lookup.device)[:, None]
         for step in range(steps):
             rows = drawn[:, step].repeat_interleave(copies, 0)
-            cells = rows[..., None].expand(-1, -1, share.shape[-1])
-            yield self._table[rows], share.gather(1, cells), targets.gather(1, cells)
+            found = embedding(rows + first_rows, lookup.flatten(0, 1))
+            yield embedding(rows, self._table), found[..., :heads], found[..., heads:]

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 from torch import Tensor
 
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.learning.model import Members, QModel
 from torch_offrl.problem import Problem
 from torch_offrl.settings import Choice, Count, NonNegative, OneOrMore, Positive, distinct
@@ -22,7 +22,7 @@ class Penalty(Choice, ABC):
         """The weights that were asked for."""
 
     @abstractmethod
-    def weights(self, data: Transitions, dim: int) -> list[float]:
+    def weights(self, data: Dataset, dim: int) -> list[float]:
         """The numbers that `betas` come to, for a model with `dim` features."""
 
     @abstractmethod
@@ -47,7 +47,7 @@ class NoPenalty(Penalty):
     def betas(self) -> tuple[Beta, ...]:
         return (0.0,)
 
-    def weights(self, data: Transitions, dim: int) -> list[float]:
+    def weights(self, data: Dataset, dim: int) -> list[float]:
         return [0.0]
 
     def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class _Weighted(Penalty):
     def betas(self) -> tuple[Beta, ...]:
         return self.beta if isinstance(self.beta, tuple) else (self.beta,)
 
-    def weights(self, data: Transitions, dim: int) -> list[float]:
+    def weights(self, data: Dataset, dim: int) -> list[float]:
         scale = dim * data.problem.steps_left()
         confidence = math.sqrt(math.log(2 * scale * data.size / self.delta))
         theory = self.theory_constant * scale * confidence

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_offrl.randomness import Floats, Ints, categorical
-from torch_offrl.tensors import at_step, sparse_matrix
+from torch_offrl.tensors import at_step, pair_values, sparse_matrix
 
 
 class Outcomes(NamedTuple):
@@ -32,6 +32,9 @@ class Dynamics(Protocol):
 
     def expect(self, step: int, values: Tensor) -> Tensor:
         """[..., S, A] the mean of `values` [..., S] over next states."""
+
+    def backup(self, step: int, values: Tensor) -> Tensor:
+        """[..., S, A] `mean_rewards` plus `expect`."""
 
     def push(self, step: int, occupancy: Tensor) -> Tensor:
         """[S] where the mass `occupancy` [S, A] is one step later."""
@@ -67,6 +70,9 @@ class TabularDynamics:
         flat = values.reshape(-1, states)
         means = (matrix @ flat.T).T if matrix.is_sparse_csr else flat @ matrix.T
         return means.reshape(*values.shape[:-1], states, -1)
+
+    def backup(self, step: int, values: Tensor) -> Tensor:
+        return self.expect(step, values).add_(self.mean_rewards(step))
 
     def push(self, step: int, occupancy: Tensor) -> Tensor:
         flow = occupancy[..., None] * at_step(self.probability, step)
@@ -128,11 +134,14 @@ class LowRankDynamics:
         return len(self.features)
 
     def mean_rewards(self, step: int) -> Tensor:
-        return self.features @ at_step(self.reward_weights, step)
+        return pair_values(at_step(self.reward_weights, step), self.features)
 
     def expect(self, step: int, values: Tensor) -> Tensor:
-        weights = values @ at_step(self.measures, step).T
-        return torch.unflatten(weights @ self.features.flatten(0, 1).T, -1, self.features.shape[:2])
+        return pair_values(values @ at_step(self.measures, step).T, self.features)
+
+    def backup(self, step: int, values: Tensor) -> Tensor:
+        weights = at_step(self.reward_weights, step) + values @ at_step(self.measures, step).T
+        return pair_values(weights, self.features)
 
     def push(self, step: int, occupancy: Tensor) -> Tensor:
         return occupancy.flatten() @ self.features.flatten(0, 1) @ at_step(self.measures, step)
@@ -149,6 +158,10 @@ class LowRankDynamics:
 
     def sample(self, step: int, pairs: Ints, uniforms: Floats) -> tuple[Ints, Floats]:
         # A feature vector is a distribution over the rows of mu: draw a row, then a state.
-        latent = categorical(self.features.flatten(0, 1).numpy(), pairs, uniforms[0])
+        features = self.features.flatten(0, 1)
+        latent = categorical(features.numpy(), pairs, uniforms[0])
         next_state = categorical(at_step(self.measures, step).numpy(), latent, uniforms[1])
-        return next_state, self.mean_rewards(step).flatten().numpy()[pairs]
+        reward_weights = at_step(self.reward_weights, step)
+        if len(pairs) < len(features):
+            return next_state, (features[pairs] @ reward_weights).numpy()
+        return next_state, (features @ reward_weights).numpy()[pairs]

@@ -38,8 +38,7 @@ class MDP:
 
     def backup(self, step: int, next_values: Tensor) -> Tensor:
         """[..., S, A] r + g P V for V = `next_values` [..., S]. Meaningless at terminal states."""
-        future = self.dynamics.expect(step, self.problem.discount * self.unless_over(next_values))
-        return future.add_(self.dynamics.mean_rewards(step))
+        return self.dynamics.backup(step, self.problem.discount * self.unless_over(next_values))
 
     def unless_over(self, per_state: Tensor) -> Tensor:
         """`per_state` [..., S] with zeros at the terminal states."""

@@ -46,10 +46,10 @@ class BernoulliNoise:
     high: float = 1.0
 
     def draw(self, means: Floats, uniforms: Floats) -> Floats:
-        return np.where(uniforms < self._chance_of_high(means), self.high, self.low)
+        return np.where(uniforms < self.chance_of_high(means), self.high, self.low)
 
     def draw_groups(self, means: Floats, counts: Ints, rng: np.random.Generator) -> RewardGroups:
-        highs = rng.binomial(counts, self._chance_of_high(means))
+        highs = rng.binomial(counts, self.chance_of_high(means))
         both = np.concatenate([counts - highs, highs])
         kept = np.flatnonzero(both)
         is_high = kept >= len(counts)
@@ -57,7 +57,7 @@ class BernoulliNoise:
         origin = kept - len(counts) * is_high
         return RewardGroups(origin, samples, samples * reward, samples * reward**2)
 
-    def _chance_of_high(self, means: Floats) -> Floats:
+    def chance_of_high(self, means: Floats) -> Floats:
         return np.clip((means - self.low) / (self.high - self.low), 0, 1)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import torch
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from torch_offrl.errors import InputError
 from torch_offrl.mdp.model import MDP
-from torch_offrl.problem import policy_average
+from torch_offrl.problem import evenly, policy_average
 from torch_offrl.tensors import at_step
 
 
@@ -46,14 +47,6 @@ class Values:
         """[S, A]"""
         return self.mdp.backup(step, self.after(step))
 
-    def greedy_policy(self) -> Tensor:
-        """[T, S, A]"""
-        problem = self.mdp.problem
-        policy = problem.zeros(len(self.table), problem.states, problem.actions)
-        for step in self.mdp.steps:
-            policy[step] = problem.greedy(self.q(step))
-        return policy
-
 
 def _solve(mdp: MDP, state_values: Callable[[int, Tensor], Tensor]) -> Values:
     table = mdp.problem.zeros(len(mdp.steps), mdp.problem.states)
@@ -64,9 +57,39 @@ def _solve(mdp: MDP, state_values: Callable[[int, Tensor], Tensor]) -> Values:
     return Values(mdp, table)
 
 
+# Behaviors, scores and diagnostics all ask for the solution, so it lives as long as its MDP.
+_SOLVED: WeakKeyDictionary[MDP, tuple[Tensor, Tensor]] = WeakKeyDictionary()
+
+
+def _solution(mdp: MDP) -> tuple[Tensor, Tensor]:
+    if mdp not in _SOLVED:
+        problem = mdp.problem
+        is_optimal = problem.available.repeat(len(mdp.steps), 1, 1)
+
+        def best(step: int, q: Tensor) -> Tensor:
+            if problem.horizon is not None:
+                is_optimal[step] = problem.greedy(q) > 0
+            return q.masked_fill_(~problem.available, -torch.inf).amax(-1)
+
+        values = _solve(mdp, best)
+        if problem.horizon is None:
+            is_optimal[0] = problem.greedy(values.q(0)) > 0
+        _SOLVED[mdp] = values.table, is_optimal
+    return _SOLVED[mdp]
+
+
 def optimal_values(mdp: MDP) -> Values:
-    unavailable = ~mdp.problem.available
-    return _solve(mdp, lambda _, q: q.masked_fill(unavailable, -torch.inf).amax(-1))
+    return Values(mdp, _solution(mdp)[0])
+
+
+def optimal_actions(mdp: MDP) -> Tensor:
+    """[T, S, A] which actions are optimal, ties included."""
+    return _solution(mdp)[1]
+
+
+def optimal_policy(mdp: MDP) -> Tensor:
+    """[T, S, A] even among ties."""
+    return evenly(optimal_actions(mdp))
 
 
 def values_of(mdp: MDP, policy: Tensor) -> Values:
@@ -83,10 +106,15 @@ def start_values(mdp: MDP, policy_at: Callable[[int], Tensor]) -> Tensor:
 
 
 def visits(mdp: MDP, policy: Tensor, steps: int) -> Iterator[Tensor]:
-    """For each of the first `steps` steps, the chance [S, A] that `policy` is at each pair."""
+    """For each of the first `steps` steps, the chance [S, A] that `policy` is at each pair.
+
+    A boolean `policy` is even over the actions it marks, and takes an eighth of the memory.
+    """
     states = mdp.initial
     for step in range(steps):
-        pairs = mdp.unless_over(states)[:, None] * at_step(policy, step)
+        choice = at_step(policy, step)
+        choice = evenly(choice) if choice.dtype == torch.bool else choice
+        pairs = mdp.unless_over(states)[:, None] * choice
         yield pairs
         states = mdp.dynamics.push(step, pairs)
 

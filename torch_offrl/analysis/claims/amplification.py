@@ -9,6 +9,7 @@ import pandas as pd
 from torch_offrl.analysis.evidence import Claims, Evidence, Measured
 from torch_offrl.analysis.inference import Mean, log_slope, size_needed
 from torch_offrl.analysis.theory import amplifier_sample_floor, amplifier_variance, sparse_variance
+from torch_offrl.randomness import Floats
 
 claims = Claims("Are realizable features and the best possible coverage enough to evaluate?")
 HORIZON = "instance.horizon"
@@ -35,13 +36,19 @@ def variances(evidence: Evidence, sweep: str) -> list[Point]:
     return points
 
 
+def _log_excess(errors: Floats) -> Floats:
+    """In logarithms, errors fall along a straight line, so interpolation is accurate."""
+    excess: Floats = np.log(np.quantile(errors, 0.9, axis=-1).clip(min=1e-300) / 0.5)
+    return excess
+
+
 def samples_needed(evidence: Evidence, sweep: str) -> list[Point]:
     """`measured` is the logarithm of the size at which nine errors in ten are under 1/2."""
     points = []
     for _, rows in evidence[sweep].rows(HORIZON, "size").groupby(HORIZON):
         dim, horizon = int(rows["instance.dim"].iloc[0]), int(rows[HORIZON].iloc[0])
         errors = rows.pivot_table("error", "size", "seed", dropna=False).abs()
-        needed = size_needed(errors, lambda e: np.log(np.quantile(e, 0.9, axis=-1) / 0.5))
+        needed = size_needed(errors, _log_excess)
         points.append(Point(dim, horizon, needed, LSPE_SAMPLES * (dim / 2) ** horizon))
     return points
 

@@ -33,15 +33,14 @@ def draw(evidence: Evidence) -> Figure:
             each = evidence[sweep].rows("size", GAP).pivot_table("suboptimality", "size", GAP)
             panel.plot(each.where(each > 0), color="#bbbbbb", linewidth=0.8)[0].set_label("one gap")
             panel.plot(x, worst[0].value * np.sqrt(x[0] / x), label="1/sqrt(K)", **THEORY)
-            panel.set(xlabel="episodes K", ylim=(worst[-1].value / 10 or None, None))
+            panel.set(xlabel="episodes K")
         else:
             panel.plot(x, [tabular_bound(rows) for rows in cases], label="tabular bound", **THEORY)
             panel.set(xlabel=sweep)
         title = f"{FAMILIES.get(sweep, f'tabular, by {sweep}')}\nslope {slope(cases, column)}"
-        limits = panel.get_ylim()
         panel.set(xscale="log", yscale="log", ylabel="suboptimality", title=title)
-        if sweep in FAMILIES:
-            panel.set_ylim(limits[0], 2 * limits[1])
+        if sweep in FAMILIES and worst[-1].value > 0:
+            panel.set_ylim(worst[-1].value / 10, 2 * max(mean.value for mean in worst))
     axes[5].set_xscale("log", base=2)
     axes[0].legend()
     axes[2].legend()
