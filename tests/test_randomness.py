@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from scipy.stats import binom
 
-from torch_offrl.randomness import categorical, multinomial, stream
+from torch_offrl.randomness import Multinomials, categorical, multinomial, stream
 
 
 @pytest.mark.parametrize("columns", [1, 2, 3, 7, 64, 100])
@@ -17,6 +18,18 @@ def test_categorical_inverts_the_distribution_function(columns, draws):
     assert (table[rows, found] > 0).all()
     pairs = list(zip(rows, uniforms, strict=True))[2:]
     assert found[2:].tolist() == [np.searchsorted(table[r].cumsum(), u, "right") for r, u in pairs]
+
+
+def test_guided_draws_have_the_right_frequencies():
+    rng = np.random.default_rng(0)
+    table = rng.dirichlet(np.full(300, 0.2), 4) * (np.arange(300) % 7 > 0)
+    table /= table.sum(1, keepdims=True)
+    sampler, totals = Multinomials(table), np.array([1500, 0, 2000, 1000])
+    counts = sum(sampler.draw(rng, totals) for _ in range(300))
+    trials = 300 * totals[:, None]
+    tails = np.minimum(binom.cdf(counts, trials, table), binom.sf(counts - 1, trials, table))
+    assert tails.min() > 1e-3 / table.size
+    assert counts.sum(1).tolist() == trials.ravel().tolist()
 
 
 def test_huge_multinomials_never_draw_an_impossible_outcome():

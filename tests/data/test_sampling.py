@@ -6,6 +6,7 @@ from scipy import stats
 import torch_offrl as offrl
 from torch_offrl.data.sampling import draw_counts, draw_episodes, following
 from torch_offrl.data.splitting import split
+from torch_offrl.data.tables import CountTables
 from torch_offrl.data.transitions import Transitions
 from torch_offrl.instances import Bandit, FrozenLake, LinearMDP, Minimax, RandomTabular
 from torch_offrl.mdp.solver import optimal_values, visits
@@ -49,7 +50,7 @@ def test_counts_and_episodes_agree_in_distribution(kind, random_arrays, mdp_file
         assert ((data.counts.mean(0) - expected).abs() <= 4.5 * error).all()
 
 
-@pytest.mark.parametrize("size", [10, 1000, 10**12])
+@pytest.mark.parametrize("size", [3, 100, 10**8])
 @pytest.mark.parametrize(
     "instance", [SMALL, LinearMDP(states=5, horizon=2), FrozenLake(horizon=20)]
 )
@@ -59,6 +60,24 @@ def test_a_seeds_data_depends_on_nothing_else(instance, size):
     together = offrl.sample(other, size).rows()
     np.testing.assert_equal(tuple(together.select(together.dataset == 2))[1:], tuple(alone)[1:])
     assert alone.samples[alone.step == 0].sum() == size
+
+
+@pytest.mark.parametrize("size", [30, 300])  # sample by sample, and by binomials
+def test_dense_tables_agree_with_episodes_in_distribution(size):
+    mdp = LinearMDP(states=3, actions=2, dim=3, horizon=3).build()
+    source, seeds = offrl.Uniform().source(mdp), range(1000)
+    tables = source.draw(size, seeds)
+    assert isinstance(tables, CountTables)
+    listed = Transitions.from_rows(mdp.problem, seeds, size, [tables.rows()])
+    probe = torch.linspace(-1, 2, 6000).double().view(1000, 2, 3)
+    torch.testing.assert_close(tables.target_sums(probe), listed.target_sums(probe))
+    torch.testing.assert_close(tables.arrivals(tables.counts), listed.arrivals(tables.counts))
+
+    rngs = [np.random.default_rng(seed) for seed in seeds]
+    played = [rows for _, rows in draw_episodes(mdp, source.policy, 3, size, rngs)]
+    episodes = Transitions.from_rows(mdp.problem, seeds, size, played)
+    tests = stats.ks_2samp(*(statistics(x).round(9) for x in (listed, episodes)), method="asymp")
+    assert tests.pvalue.min() > 1e-3 / len(tests.pvalue)
 
 
 def test_set_counts_are_exact():

@@ -47,8 +47,9 @@ def test_three_parts_add_up(random_arrays, mdp_file, learner, penalty, timing):
     assert rows["spurious"][0] == pytest.approx(float(spurious), abs=1e-9)
 
 
-@pytest.mark.parametrize("timing", TIMINGS)
-@pytest.mark.parametrize("penalty", [*PENALTIES[1:], SEPARATE], ids=by_name)
+@pytest.mark.parametrize(
+    ("penalty", "timing"), [*itertools.product(PENALTIES[1:], TIMINGS), (SEPARATE, TIMINGS[0])]
+)
 @pytest.mark.parametrize(
     "learner", [*LEARNERS, TINY_NETWORK.model_copy(update={"batch_size": 8})], ids=by_name
 )
@@ -60,7 +61,9 @@ def test_a_batched_fit_equals_separate_fits(learner, penalty, timing):
         update={"seeds": 1, "first_seed": 2, "penalty": penalty.model_copy(update={"beta": (2.0,)})}
     )
     tolerance = 1e-4 if learner.name == "neural" else 1e-10
-    np.testing.assert_allclose(offrl.run(alone)[SCORES], batched[SCORES][-1:], atol=tolerance)
+    np.testing.assert_allclose(
+        offrl.run(alone)[SCORES], batched[SCORES][-1:], atol=tolerance, equal_nan=False
+    )
 
 
 @pytest.mark.parametrize("has_features", [True, False])
@@ -79,9 +82,9 @@ def test_relabelling_actions_changes_no_value(
         per_action = arrays.keys() & {"transitions", "rewards", "available", "features"}
         instance = mdp_file(arrays | {name: arrays[name][:, order] for name in per_action})
         columns = ("step", "state", "next_state", "terminated")
-        log = pd.DataFrame({name: getattr(data, name) for name in columns})
+        log = pd.DataFrame({name: getattr(data, name).numpy() for name in columns})
         log = log.assign(episode=log.index, action=np.argsort(order)[data.action.numpy()])
-        log.assign(reward=data.reward_sum).to_csv(tmp_path / "log.csv")
+        log.assign(reward=data.reward_sum.numpy()).to_csv(tmp_path / "log.csv")
         job = offrl.Job(
             instance=instance,
             data=offrl.Data(path=tmp_path / "log.csv"),

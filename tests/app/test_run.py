@@ -1,0 +1,190 @@
+"""`offrl run` and `offrl report` as users call them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from torch_offrl.app.hydra_bridge import Composer
+from torch_offrl.app.planning import make_plan
+
+CONTRACT = (
+    "instance behavior task target learner penalty beta beta_used size seed estimate value "
+    "optimal_value behavior_value cloning_value suboptimality spurious intrinsic optimization "
+    "suboptimality_bound penalty_valid clipped_fraction converged value_lower_bound"
+)
+SMALL = "run out=out instance.states=6 instance.horizon=3"
+
+
+def plan(line, config_dir=None):
+    return make_plan(Composer(config_dir), line.split(), multirun=True)
+
+
+def test_a_sweep_writes_its_folders_tables_and_page(offrl):
+    status, out, _ = offrl(
+        f"{SMALL} penalty=none,elliptical -m data.size=[20,1e9] penalty.beta=[1,theory]"
+    )
+    assert status == 0
+    assert all(word in out for word in ("worst tenth", "vs naive", "tensorboard --logdir out"))
+    results = pd.read_csv("out/results.csv")
+    assert list(results)[: len(CONTRACT.split())] == CONTRACT.split()
+    assert len(results) == 3 * 2 * 5
+    assert set(results["size"]) == {20, 10**9}
+    assert list(pd.read_csv("out/verdicts.csv"))[:4] == ["claim", "predicted", "measured", "holds"]
+    assert pd.read_csv("out/summary.csv")["difference"].notna().sum() == 4
+    assert "data:image/png" in Path("out/report.html").read_text()
+    assert Path("out/figures/comparison.pdf").read_bytes().startswith(b"%PDF")
+
+    (folder,) = Path("out").glob("*-none-*")
+    assert yaml.safe_load((folder / "config.yaml").read_text())["instance"]["states"] == 6
+    manifest = json.loads((folder / "job.json").read_text())
+    assert {"format_version", "device", "threads"} <= manifest.keys()
+    assert "torch" in manifest["versions"]
+    events = EventAccumulator(str(folder)).Reload().Scalars("random_tabular/suboptimality")
+    means = results[results["penalty"] == "none"].groupby("size")["suboptimality"].mean()
+    assert {event.step: event.value for event in events} == pytest.approx(means.to_dict())
+
+
+def test_a_network_on_a_grid_logs_its_loss_and_maps(offrl):
+    assert offrl("run out=out instance=gridworld instance.horizon=3 learner=neural seeds=1")[0] == 0
+    events = EventAccumulator(str(next(Path("out").glob("grid*")))).Reload()
+    assert len(events.Scalars("gridworld per iteration/loss")) == 3
+    names = {tag.split("/")[1] for tag in events.Tags()["images"]}
+    assert names == {"counts", "penalty", "value_error"}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("sedes=3", "unknown key sedes; did you mean seeds?"),
+        ("+learner.rigde=3", "unknown key learner.rigde; did you mean ridge?"),
+        ("++data.sise=3", "unknown key data.sise"),
+        ("instance=frozenlake", "did you mean frozen_lake?"),
+        ("experiment=nothing", "unknown experiment"),
+        ("instance=bandit instance.horizon=3", "instance=bandit has no key instance.horizon"),
+        ("instance=file", "instance.path must be given"),
+        ("instance=file instance.path=nowhere.npz", "no such file"),
+        ("instance=amplifier instance.dim=5", "instance.dim=5"),
+        ("instance.horizon=5 instance.discount=0.5", "not both"),
+        ("instance.discount=1", "instance.discount=1"),
+        ("instance.discount=0.5 learner.pool_steps=false", "needs a horizon"),
+        ("instance=gymnasium instance.id=CartPole-v1", "no transition table"),
+        ("instance=gymnasium instance.id=Nothing-v0", "Nothing"),
+        ("behavior=native", "no native data"),
+        ("behavior.epsilon=1.5", "behavior.epsilon=1.5"),
+        ("penalty.beta=nan", "penalty.beta=nan"),
+        ("penalty.beta=-1", "penalty.beta=-1"),
+        ("penalty.beta=[]", "empty"),
+        ("data.size=2.5", "data.size=2.5"),
+        ("data.size=[1,", "cannot read"),
+        ("seeds=true", "seeds=True"),
+        ("seeds=1,2", "add -m"),
+        ("seeds", "not key=value"),
+        ("seeds=${nothing}", "nothing"),
+        ("task=predict", "task=predict"),
+        ("--fast", "unknown arguments"),
+        ("hydra/launcher=nothing", "unknown hydra/launcher"),
+        ("-m learner.ridge=1,-1", "learner.ridge=-1"),
+        ("-m instance=bandit,random_tabular behavior=native", "no native data"),
+        ("-m first_seed=range(0,1000000000)", "more than 10,000 jobs"),
+        ("seeds=1000000000", "lower seeds"),
+        ("instance.states=1e12", "GB is allowed here; lower instance.states"),
+        (
+            "instance=linear_mdp instance.states=3e4 instance.dim=2 data.size=1e12",
+            "lower data.size",
+        ),
+        ("learner=neural learner.hidden=[1e6,1e6]", "lower the size of the learner"),
+    ],
+)
+def test_bad_input_gets_one_line_and_nothing_runs(offrl, overrides, message):
+    status, out, err = offrl(f"run {overrides}")
+    assert (status, out) == (2, "")
+    assert message in err
+    assert err.count("\n") == 1
+    assert not list(Path().iterdir())
+
+
+def test_a_key_applies_to_the_choices_that_have_it():
+    swept = plan("learner=tabular,neural learner.hidden=4 penalty=none,elliptical penalty.beta=2,3")
+    assert len(swept.jobs) == 2 * 3
+    assert swept.jobs[-1].job.learner.hidden == (4,)
+    assert swept.notices == []
+    assert plan("learner.hidden=4").notices == ["learner.hidden has no effect with learner=tabular"]
+    assert plan("instance=frozen_lake behavior.epsilon=0.1").jobs[0].job.behavior.epsilon == 0.1
+
+
+def test_the_command_line_narrows_an_experiment():
+    jobs = plan("experiment=quickstart instance=frozen_lake learner=linear seeds=2").jobs
+    assert [(p.job.penalty.betas, p.job.seeds) for p in jobs] == [((0,), 2), ((3,), 2)]
+
+
+def test_the_hash_follows_what_affects_results(tmp_path, random_arrays):
+    def name(line):
+        return plan(line).jobs[0].name
+
+    same = (
+        "out=x threads=2 device=cpu behavior=habit data.size=3e2 penalty.beta=[1.0] target=optimal"
+    )
+    # Stored runs are found by this name, so it must never change.
+    assert name("") == name(same) == "random_tabular-tabular-elliptical-1710db21c4"
+    changes = ["", "seeds=6", "first_seed=1", "instance.seed=1", "behavior.seed=1", "data.size=9"]
+    assert len({name(change) for change in changes}) == len(changes)
+    path, names = tmp_path / "naïve[1]=x,y.npz", set()
+    for seed in range(2):
+        np.savez(path, **random_arrays(seed))
+        names.add(name(f"instance=file instance.path={path}"))
+    assert len(names) == 2
+
+
+def test_a_report_counts_shared_rows_once_and_keeps_settings_apart(offrl):
+    for overrides in ("seeds=2", "seeds=3", "seeds=2 learner.ridge=1"):
+        assert offrl(f"{SMALL} {overrides}")[0] == 0
+    status, out, _ = offrl("report out")
+    assert status == 0
+    assert "learner.ridge=1" in out
+    assert sorted(pd.read_csv("out/summary.csv")["seeds"]) == [2, 3]
+
+
+def test_divergence_and_an_unidentified_value_are_warned_of(offrl):
+    line = "run out=out instance=unidentifiable learner=linear task=evaluation"
+    assert "not identified" in offrl(line)[2]
+    status, out, err = offrl(f"{line} behavior=uniform learner.max_iterations=3")
+    assert status == 0
+    assert "5 of 5 fits did not converge" in err
+    assert "5 diverged" in out
+
+
+def test_a_users_own_configs(offrl, tmp_path):
+    for group in ("instance", "experiment"):
+        (tmp_path / "mine" / group).mkdir(parents=True)
+    Path("mine/instance/pond.yaml").write_text(
+        "_target_: torch_offrl.instances.FrozenLake\nkwargs: {map_name: 4x4}\nhorizon: 8\n"
+    )
+    Path("mine/experiment/small.yaml").write_text(
+        "# @package _global_\nseeds: 2\nsweeps:\n  <b>pond: instance=pond penalty=none,elliptical\n"
+    )
+    assert offrl("run --config-dir mine experiment=small out=<i>")[0] == 0
+    assert len(pd.read_csv("<i>/results.csv")) == 4
+    assert "<i>" not in Path("<i>/report.html").read_text()
+    shutil.copy("mine/instance/pond.yaml", "mine/instance/bandit.yaml")
+    assert "name of a built-in" in offrl("run --config-dir mine")[2]
+
+
+def test_a_stored_run_of_format_1_opens_whole(offrl, cases):
+    shutil.copytree(cases / "formats" / "run_1", "stored")
+    assert offrl("report stored")[0] == 0
+    (folder,) = Path("stored").glob("gridworld*")
+    pd.testing.assert_frame_equal(
+        *(pd.read_csv(p / "results.csv") for p in (folder, folder.parent))
+    )
+    line = "run out=stored instance=gridworld instance.side=4 instance.horizon=5 seeds=2"
+    assert "already finished" in offrl(line)[2]
+
+    manifest = json.loads((folder / "job.json").read_text())
+    (folder / "job.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    assert "upgrade torch_offrl" in offrl("report stored")[2]
