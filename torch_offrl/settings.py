@@ -24,6 +24,11 @@ def _refuse_flag(value: object) -> object:
     return value
 
 
+def _whole(value: object) -> object:
+    """Accept 1e9, however large, so that the message is about the limit and not the notation."""
+    return int(value) if isinstance(value, float) and value.is_integer() else _refuse_flag(value)
+
+
 def _as_tuple(value: object) -> object:
     return tuple(value) if isinstance(value, list | tuple | range) else (value,)
 
@@ -36,7 +41,7 @@ def distinct(values: tuple[object, ...]) -> tuple[object, ...]:
 
 
 OneOrMore = BeforeValidator(_as_tuple)
-Integer = Annotated[int, BeforeValidator(_refuse_flag)]
+Integer = Annotated[int, BeforeValidator(_whole)]
 Number = Annotated[float, BeforeValidator(_refuse_flag)]
 Count = Annotated[Integer, Field(ge=1)]
 Seed = Annotated[Integer, Field(ge=0, le=10**15)]

@@ -100,8 +100,10 @@ def _hyperparameters(planned: PlannedJob, beta: str, size: int) -> dict[str, Any
 def _hparams_layout() -> Summary:
     """Without this, TensorBoard makes a column of every scalar of every instance."""
     columns = [
-        api_pb2.HParamInfo(name=name, type=f"DATA_TYPE_{'FLOAT64' if is_number else 'STRING'}")
-        for name, is_number in HPARAMS.items()
+        api_pb2.HParamInfo(
+            name=name, type=f"DATA_TYPE_{'FLOAT64' if is_number else 'STRING'}", differs=place < 5
+        )
+        for place, (name, is_number) in enumerate(HPARAMS.items())
     ]
     metrics = [
         api_pb2.MetricInfo(name=api_pb2.MetricName(tag=f"~final/{name}"), display_name=name)

@@ -20,8 +20,8 @@ from torch_offrl.app.tables import closing_text
 from torch_offrl.benchmark.runner import Runner
 from torch_offrl.errors import InputError, one_line
 
-# Each point is a dataset size, so smoothing and dropping outliers would both mislead.
-TENSORBOARD_VIEW = "http://localhost:6006/#scalars&_smoothingWeight=0&_ignoreYOutliers=false"
+# Each point is a dataset size, so smoothing would mislead.
+TENSORBOARD_VIEW = "http://localhost:6006/#scalars&_smoothingWeight=0"
 
 
 def run(overrides: Sequence[str], multirun: bool, config_dir: Path | None, show: bool) -> int:

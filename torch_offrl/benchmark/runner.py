@@ -101,7 +101,7 @@ class Runner:
             tables += fits * len(self.setting.mdp.steps) * problem.available.numel()
         needs = {
             "data.size": data,
-            "the size of the learner, or the number of betas or members": (
+            "the size of the learner or the instance, or the number of betas or members": (
                 tables + job.learner.working_numbers(problem, fits)
             ),
         }

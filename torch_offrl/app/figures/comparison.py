@@ -33,7 +33,7 @@ def _figure(problems: list[pd.DataFrame], column: str) -> Figure:
     figure, axes = panels(len(problems), 3 if all(as_lines) else 2, min(height, 30))
     if not all(as_lines):
         figure.set_figwidth(1.4 * figure.get_figwidth())
-    styles = _styles(pd.concat(problems))
+    styles = _styles(in_reading_order(pd.concat(problems).assign(size=0)))
     for panel, rows, has_lines in zip(axes, problems, as_lines, strict=True):
         name = rows["metric"].iloc[0].replace("_", " ") if column == "mean" else "estimate - value"
         draw = _draw_lines if has_lines else _draw_dots
