@@ -13,7 +13,17 @@ from torch_offrl.app.hydra_bridge import Composer
 from torch_offrl.app.schema import BASES
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["mdp", "data", "learning", "instances", "interactive", "analysis", "benchmark", "app"]
+LAYERS = [
+    "mdp",
+    "data",
+    "learning",
+    "instances",
+    "interactive",
+    "analysis",
+    "benchmark",
+    "applied",
+    "app",
+]
 
 
 def imported_by(layer):
@@ -27,9 +37,9 @@ def imported_by(layer):
 
 @pytest.mark.parametrize("layer", LAYERS[:-1])
 def test_imports_point_one_way(layer):
-    above = [f"torch_offrl.{name}" for name in LAYERS[LAYERS.index(layer) + 1 :]]
+    above = [f"torch_offrl.{name}." for name in LAYERS[LAYERS.index(layer) + 1 :]]
     forbidden = (*above, "hydra", "omegaconf", "tensorboard", "matplotlib")
-    assert [name for name in imported_by(layer) if name.startswith(forbidden)] == []
+    assert [name for name in imported_by(layer) if f"{name}.".startswith(forbidden)] == []
 
 
 def run_python(code):

@@ -2,6 +2,11 @@
 
 import torch_offrl.instances as instances
 from torch_offrl.analysis.statistics import summarize
+from torch_offrl.applied.evaluation import Evaluation, evaluate
+from torch_offrl.applied.fitting import fit
+from torch_offrl.applied.policy import Policy
+from torch_offrl.applied.rollouts import rollout
+from torch_offrl.applied.saving import load_policy
 from torch_offrl.benchmark.job import Data, Job
 from torch_offrl.benchmark.runner import diagnose, run, sample
 from torch_offrl.data.behaviors import EpsilonOptimal, Habit, Native, Softmax, Uniform
@@ -21,6 +26,7 @@ __all__ = [
     "Elliptical",
     "Ensemble",
     "EpsilonOptimal",
+    "Evaluation",
     "Habit",
     "InputError",
     "Job",
@@ -28,13 +34,18 @@ __all__ = [
     "Native",
     "Neural",
     "NoPenalty",
+    "Policy",
     "Softmax",
     "Tabular",
     "Uniform",
     "diagnose",
+    "evaluate",
+    "fit",
     "fit_policy",
     "instances",
+    "load_policy",
     "policy_value",
+    "rollout",
     "run",
     "sample",
     "summarize",

@@ -81,10 +81,7 @@ class Problem:
         """
         if self._restricted:
             q = q.masked_fill(~self.available, -torch.inf)
-        best = q.amax(-1, keepdim=True)
-        # The second term lets values that are zero up to rounding tie with each other.
-        slack = TIE_TOLERANCE * (best.abs() + 1e-3 * self.reward_scale)
-        policy = torch.ge(q, best - slack, out=torch.empty_like(q))
+        policy = torch.ge(q, tie_threshold(q, self.reward_scale), out=torch.empty_like(q))
         if self._restricted:
             policy *= self.available
         return evenly(policy)
@@ -98,6 +95,13 @@ class Problem:
     @cached_property
     def _restricted(self) -> bool:
         return not self.available.all()
+
+
+def tie_threshold(q: Tensor, reward_scale: float) -> Tensor:
+    """[..., 1] the least value in `q` [..., A] that ties with the best."""
+    best = q.amax(-1, keepdim=True)
+    # The second term lets values that are zero up to rounding tie with each other.
+    return best - TIE_TOLERANCE * (best.abs() + 1e-3 * reward_scale)
 
 
 def policy_average(policy: Tensor, q: Tensor) -> Tensor:

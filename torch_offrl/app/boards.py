@@ -1,27 +1,23 @@
 """A finished job as TensorBoard event files."""
 
-import io
 import math
-import time
 from collections import defaultdict
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
-from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import custom_scalars
 
 from torch_offrl.analysis.statistics import summarize
+from torch_offrl.app.events import EVENTS, EventFile
 from torch_offrl.app.figures.maps import draw_map
 from torch_offrl.app.planning import PlannedJob
 from torch_offrl.randomness import Floats
 
-EVENTS = "events.out.tfevents.offrl"
 HEAT_MAPS = ("counts", "penalty", "value_error")
 # Each column of the HParams tab, and whether it is a number. The first five are shown at first.
 HPARAMS = {
@@ -44,7 +40,7 @@ def event_files(
     summary = summarize(rows).sort_values("size", kind="stable")
     metric, betas = summary["metric"].iloc[0], rows["beta"].unique()
     section = planned.sweep or planned.job.instance.name
-    runs: defaultdict[str, _Run] = defaultdict(_Run)
+    runs: defaultdict[str, EventFile] = defaultdict(EventFile)
 
     job_run = runs[""]
     charts = {
@@ -117,7 +113,7 @@ def _hparams_layout() -> Summary:
     )
 
 
-def _add_iterations(run: "_Run", section: str, trace: pd.DataFrame) -> None:
+def _add_iterations(run: EventFile, section: str, trace: pd.DataFrame) -> None:
     largest = trace[trace["size"] == trace["size"].max()]
     for name in largest.columns.intersection(["q_error", "loss"]):
         for iteration, value in largest.groupby("iteration")[name].mean().items():
@@ -128,31 +124,3 @@ def _heat_map(name: str, cells: Floats) -> Figure:
     figure = Figure(figsize=(3.6, 3), dpi=100)
     draw_map(figure.add_axes((0.03, 0.05, 0.85, 0.83)), name, cells)
     return figure
-
-
-class _Run:
-    def __init__(self) -> None:
-        self._buffer = io.BytesIO()
-        self._writer = RecordWriter(self._buffer)
-        self._write(Event(file_version="brain.Event:2"))
-
-    def add(self, summary: Summary, step: int = 0) -> None:
-        self._write(Event(summary=summary, step=step))
-
-    def scalar(self, tag: str, value: float, step: int) -> None:
-        if math.isfinite(value):
-            self.add(Summary(value=[Summary.Value(tag=tag, simple_value=value)]), step)
-
-    def image(self, tag: str, figure: Figure) -> None:
-        png = io.BytesIO()
-        figure.savefig(png, format="png")
-        width, height = figure.canvas.get_width_height()
-        image = Summary.Image(height=height, width=width, encoded_image_string=png.getvalue())
-        self.add(Summary(value=[Summary.Value(tag=tag, image=image)]))
-
-    def content(self) -> bytes:
-        return self._buffer.getvalue()
-
-    def _write(self, event: Event) -> None:
-        event.wall_time = time.time()
-        self._writer.write(event.SerializeToString())

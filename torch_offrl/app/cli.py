@@ -17,7 +17,16 @@ EXAMPLES = """examples:
   offrl run instance=frozen_lake penalty.beta=[0,1,3] data.size=[100,1000] seeds=20
   offrl run -m learner=linear,neural penalty=none,elliptical,ensemble
   offrl run instance=linear_mdp learner=neural --cfg job    # every key, with its value
-  offrl report runs/quickstart"""
+  offrl report runs/quickstart
+  offrl fit log.csv --out policy discount=0.9"""
+FIT_KEYS = """keys:
+  horizon=N or discount=G      by default discount=0.99
+  learner=tabular|linear|neural, learner.KEY=...
+  penalty=elliptical|ensemble|none, penalty.beta=...
+  reward_range=[LOW,HIGH]      by default the log's
+  columns.state=NAME or [A,B], and likewise episode, step, action, reward, next_state,
+                               terminated, truncated, done, available
+  seed, device, threads"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -56,22 +65,61 @@ def _parser() -> argparse.ArgumentParser:
     about = "gather the finished jobs under DIR into tables, figures and a page"
     report = commands.add_parser("report", help=about, description=about)
     report.add_argument("folder", metavar="DIR", type=Path)
+
+    about = "learn a pessimistic policy from your own log"
+    fit = commands.add_parser(
+        "fit", help=about, description=about, epilog=FIT_KEYS, formatter_class=layout
+    )
+    fit.add_argument("log", metavar="LOG", help="CSV, TSV, Parquet, .npz, or a Minari id or folder")
+    fit.add_argument("overrides", nargs="*", metavar="key=value", default=[])
+    fit.add_argument("--out", required=True, metavar="DIR", type=Path, help="where the policy goes")
+    fit.add_argument("--overwrite", action="store_true", help="replace a policy that is there")
+
+    about = "print the policy's action for each row of STATES, as CSV"
+    predict = commands.add_parser("predict", help=about, description=about)
+    predict.add_argument("folder", metavar="DIR", type=Path)
+    predict.add_argument("states", metavar="STATES")
+
+    about = "estimate the policy's value from another log, or by rollouts"
+    evaluate = commands.add_parser("evaluate", help=about, description=about)
+    evaluate.add_argument("folder", metavar="DIR", type=Path)
+    evaluate.add_argument("overrides", nargs="*", metavar="LOG key=value", default=[])
+    evaluate.add_argument("--env", metavar="ID", help="play in this Gymnasium environment instead")
+
+    about = "write the policy as a torch.export program"
+    export = commands.add_parser("export", help=about, description=about)
+    export.add_argument("folder", metavar="DIR", type=Path)
+    export.add_argument("file", metavar="FILE.pt2", type=Path)
+    export.add_argument("--overwrite", action="store_true", help="replace the file")
     return parser
 
 
 def _dispatch(argv: Sequence[str] | None) -> int:
     parser = _parser()
     # argparse stops collecting positionals at a flag, so overrides after one are left over.
-    arguments, rest = parser.parse_known_args(argv)
-    if any(word.startswith("-") or arguments.command != "run" for word in rest):
+    given, rest = parser.parse_known_args(argv)
+    if any(word.startswith("-") or "overrides" not in given for word in rest):
         parser.error(f"unknown arguments: {' '.join(rest)}")
+    overrides = [*getattr(given, "overrides", []), *rest]
 
-    from torch_offrl.app import commands
+    if given.command in ("run", "report"):
+        from torch_offrl.app import commands
 
-    if arguments.command == "report":
-        return commands.report(arguments.folder)
-    overrides = [*arguments.overrides, *rest]
-    return commands.run(overrides, arguments.multirun, arguments.config_dir, bool(arguments.cfg))
+        if given.command == "report":
+            return commands.report(given.folder)
+        return commands.run(overrides, given.multirun, given.config_dir, bool(given.cfg))
+
+    from torch_offrl.app import log_commands
+
+    match given.command:
+        case "fit":
+            return log_commands.fit(given.log, given.out, overrides, given.overwrite)
+        case "predict":
+            return log_commands.predict(given.folder, given.states)
+        case "evaluate":
+            return log_commands.evaluate(given.folder, overrides, given.env)
+        case _:
+            return log_commands.export(given.folder, given.file, given.overwrite)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -68,10 +68,14 @@ def _prepare(plan: Plan) -> tuple[list[PlannedJob], dict[str, Runner]]:
     pending = [job for job in plan.jobs if not JobFolder(plan.out / job.name).is_finished()]
     is_remote = "Slurm" in plan.launcher.hydra.launcher._target_  # the GPUs are elsewhere
     checked: dict[str, Runner] = {}
+    notes: dict[str, None] = {}
     for planned in reversed(pending):
         checked.clear()
         torch.set_num_threads(planned.options.threads)
         checked[planned.name] = Runner(planned.job, "cpu" if is_remote else planned.options.device)
+        notes |= dict.fromkeys(checked[planned.name].setting.notes)
+    for note in notes:
+        _tell(f"note: {note}")
     for planned in pending:
         if damage := JobFolder(plan.out / planned.name).damage():
             _tell(f"{planned.name}: {damage}; running the job again")

@@ -19,9 +19,10 @@ from torch_offrl.app import storage
 from torch_offrl.app.boards import event_files
 from torch_offrl.app.planning import PlannedJob
 from torch_offrl.app.schema import full_config
-from torch_offrl.app.storage import JobFolder, csv_bytes, npz_bytes, write_atomically
+from torch_offrl.app.storage import JobFolder, csv_bytes
 from torch_offrl.benchmark.runner import Chunk, ChunkResult, Runner
 from torch_offrl.errors import InputError, one_line
+from torch_offrl.files import npz_bytes, write_atomically
 
 Progress = Callable[[float], object]
 

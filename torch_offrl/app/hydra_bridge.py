@@ -70,6 +70,9 @@ class Composer:
             raise InputError(f"{override!r} is not key=value; to unset a key, use key=null")
         if key.endswith(".path") or key == "out":
             return key, _paths(text, may_sweep=key != "out")
+        if key.startswith("columns."):  # names too are taken as typed
+            names = [name.strip(" '\"") for name in text.strip("[]").split(",")]
+            return key, [names if text.startswith("[") else _paths(text, may_sweep=False)[0]]
         with config_errors(f"cannot read {override!r}"):
             parsed = self._parser.parse_override(override)
             if not parsed.is_sweep_override():

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
@@ -20,8 +19,10 @@ from torch_offrl.app import storage
 from torch_offrl.app.figures.comparison import comparison_figures
 from torch_offrl.app.figures.style import STYLE
 from torch_offrl.app.gathering import Gathered, gather
-from torch_offrl.app.storage import csv_bytes, write_atomically
+from torch_offrl.app.pages import render
+from torch_offrl.app.storage import csv_bytes
 from torch_offrl.app.tables import LEGEND, problem_tables, verdict_word
+from torch_offrl.files import write_atomically
 
 
 @dataclass
@@ -45,10 +46,8 @@ def write_report(root: Path) -> Gathered:
         }
         for name, table in tables.items():
             write_atomically(root / name, csv_bytes(table))
-        pages = jinja2.Environment(
-            loader=jinja2.PackageLoader("torch_offrl", "app"), autoescape=True
-        )
-        page = pages.get_template("report.html").render(
+        page = render(
+            "report.html",
             title=root.resolve().name,
             version=__version__,
             gathered=gathered,

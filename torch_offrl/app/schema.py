@@ -41,9 +41,9 @@ def parse_config(config: dict[str, Any]) -> tuple[Job, RunOptions, set[str]]:
 
     Leaving them out is what lets `penalty=none,elliptical penalty.beta=3` be one sweep.
     """
-    _refuse_unknown(config, [*Job.model_fields, *RunOptions.model_fields], "")
+    refuse_unknown(config, [*Job.model_fields, *RunOptions.model_fields], "")
     fields = {key: value for key, value in config.items() if key in Job.model_fields}
-    fields["data"] = _typed(Data, _section(config, "data"), "data.")
+    fields["data"] = typed(Data, _section(config, "data"), "data.")
     unused: set[str] = set()
     for group in BASES:
         given = _section(config, group)
@@ -52,14 +52,19 @@ def parse_config(config: dict[str, Any]) -> tuple[Job, RunOptions, set[str]]:
                 fields[group] = None
                 continue
             usual = fields["instance"].usual_behavior
-            kind, given = type(usual), usual.model_dump() | given
-        else:
-            kind = _target(group, given.pop("_target_", None))
-        others = (given.keys() & _built_in_keys(group)) - kind.model_fields.keys()
-        unused |= {f"{group}.{key}" for key in others}
-        fields[group] = _typed(kind, {k: given[k] for k in given if k not in others}, f"{group}.")
+            given = {"_target_": _public_name(type(usual))} | usual.model_dump() | given
+        fields[group], left_out = choose(group, given)
+        unused |= left_out
     options = {key: config[key] for key in RunOptions.model_fields if key in config}
-    return _typed(Job, fields, ""), _typed(RunOptions, options, ""), unused
+    return typed(Job, fields, ""), typed(RunOptions, options, ""), unused
+
+
+def choose(group: str, given: dict[str, Any]) -> tuple[Choice, set[str]]:
+    """The option that `_target_` names, and the given keys that only other options have."""
+    kind = _target(group, given.get("_target_"))
+    others = (given.keys() & _built_in_keys(group)) - kind.model_fields.keys()
+    own = {key: value for key, value in given.items() if key not in {"_target_", *others}}
+    return typed(kind, own, f"{group}."), {f"{group}.{key}" for key in others}
 
 
 def full_config(job: Job, options: RunOptions) -> dict[str, Any]:
@@ -109,17 +114,17 @@ def _built_in_keys(group: str) -> set[str]:
     return {key for kind in kinds for key in kind.model_fields}
 
 
-def _refuse_unknown(given: dict[str, Any], known: list[str], prefix: str) -> None:
+def refuse_unknown(given: dict[str, Any], known: list[str], prefix: str) -> None:
     for key in given:
         if key not in known:
             hint = suggestion(f"{key}", known) if known else "this choice has no keys"
             raise InputError(f"unknown key {prefix}{key}; {hint}")
 
 
-def _typed(kind: type[_Typed], given: dict[str, Any], prefix: str) -> _Typed:
-    _refuse_unknown(given, list(kind.model_fields), prefix)
+def typed(kind: type[_Typed], given: dict[str, Any], prefix: str) -> _Typed:
+    refuse_unknown(given, list(kind.model_fields), prefix)
     try:
-        typed = kind(**given)
+        settings = kind(**given)
     except ValidationError as error:
         first = error.errors()[0]
         reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
@@ -130,7 +135,7 @@ def _typed(kind: type[_Typed], given: dict[str, Any], prefix: str) -> _Typed:
         if first["type"] == "missing":
             raise InputError(f"{key} must be given") from None
         raise InputError(f"{key}={given[str(first['loc'][0])]}: {reason}") from None
-    for key, value in typed:
+    for key, value in settings:
         if key == "path" and isinstance(value, Path) and not value.is_file():
             raise InputError(f"{prefix}path={value}: no such file")
-    return typed
+    return settings

@@ -1,6 +1,5 @@
 """Job folders on disk. docs/results.md describes the format."""
 
-import io
 import json
 import os
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from filelock import BaseFileLock, FileLock
 
 from torch_offrl.analysis.results import FLAGS, LABELS
 from torch_offrl.errors import InputError
+from torch_offrl.files import write_atomically
 from torch_offrl.randomness import Floats
 
 FORMAT_VERSION = 1
@@ -26,30 +26,8 @@ RESULTS, DIAGNOSTICS, ITERATIONS, MAPS = (
 )
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """Readers see the old file or the whole new one. The caller holds the folder's lock."""
-    # TensorBoard would read a partial file that had "tfevents" in its name.
-    partial = path.with_name(".partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise OSError(error.errno, f"cannot be written: {error.strerror}", str(path)) from None
-
-
 def csv_bytes(table: pd.DataFrame) -> bytes:
     return table.to_csv(index=False, lineterminator="\n").encode()
-
-
-def npz_bytes(arrays: dict[str, Any]) -> bytes:
-    buffer = io.BytesIO()
-    np.savez_compressed(buffer, **arrays)
-    return buffer.getvalue()
 
 
 def read_table(path: Path) -> pd.DataFrame:

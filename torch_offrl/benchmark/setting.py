@@ -8,7 +8,9 @@ from torch import Tensor
 from torch_offrl.benchmark.job import Job
 from torch_offrl.benchmark.limits import require_memory
 from torch_offrl.data.behaviors import Native
-from torch_offrl.data.logs import read_log
+from torch_offrl.data.columns import Columns
+from torch_offrl.data.logs import Log, read_log
+from torch_offrl.data.recorded import instance_rows
 from torch_offrl.data.sources import BestEpisodes, Episodes, Mixture, Recorded, Source
 from torch_offrl.errors import InputError
 from torch_offrl.instances.base import Instance
@@ -26,9 +28,14 @@ class Setting:
     @cached_property
     def sizes(self) -> tuple[int, ...]:
         if self.job.data.path:
-            return (self._log[1],)
+            return (self._log[1].episodes,)
         size = self.job.data.size or self.instance.usual_size
         return size if isinstance(size, tuple) else (size,)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was assumed or left out in reading the log."""
+        return self._log[1].notes if self.job.data.path else ()
 
     @cached_property
     def source(self) -> Source:
@@ -70,12 +77,12 @@ class Setting:
         return self.job.collector.source(self.mdp)
 
     @cached_property
-    def _log(self) -> tuple[Recorded, int]:
+    def _log(self) -> tuple[Recorded, Log]:
         path = self.job.data.path
         assert path is not None
         require_memory(3 * path.stat().st_size, f"reading {path}", "the length of the log")
-        rows, episodes = read_log(path, self.mdp.problem)
-        return Recorded(self.mdp, rows), episodes
+        log = read_log(path, Columns(), vectors=False)
+        return Recorded(self.mdp, instance_rows(log, self.mdp.problem)), log
 
 
 def _largest_key(instance: Instance) -> str:

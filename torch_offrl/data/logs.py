@@ -1,98 +1,252 @@
-"""Read a CSV log of an MDP whose states and actions are numbered from 0."""
+"""A user's log, checked and numbered. docs/logs.md states the rules."""
 
-from pathlib import Path
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from torch_offrl.data.dataset import Rows
+from torch_offrl.data.columns import Columns, Roles, find_roles
+from torch_offrl.data.episodes import Timeline, read_endings, read_timeline
+from torch_offrl.data.formats import TableSource, open_sheet
+from torch_offrl.data.sheets import Flags, Labels, Sheet, are_integers
 from torch_offrl.errors import InputError
-from torch_offrl.problem import Problem
 from torch_offrl.randomness import Floats, Ints
-from torch_offrl.settings import MAX_HORIZON
 
-COLUMNS = ("episode", "step", "state", "action", "reward", "next_state", "terminated")
+MAX_ACTIONS = 1000
+LABEL_JOINER = " | "
 
 
-def read_log(path: Path, problem: Problem) -> tuple[Rows, int]:
-    """The rows of the log at `path`, and how many episodes it has.
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Arrays [N] with a row per logged step. States and actions are numbered in sorted order.
 
-    A truncated row is an ordinary one to a learner, so `truncated` is not needed.
+    Attributes:
+        states: [S] labels, or [S, k] vectors.
+        actions: [A] labels.
+        next_state: Meaningless on a terminated row, and -1 where it is not known.
+        is_first: The rows that episodes start from.
+        kind: "episodes", "transitions" if rows stand alone, or "bandit".
+        available: [S, A], if the log says.
+        places: The line or row of the source that each row came from.
+        notes: What was assumed or left out.
     """
-    log = _Log(path)
-    step = log.indices("step", problem.horizon or MAX_HORIZON**2)
-    state = log.indices("state", problem.states)
-    action = log.indices("action", problem.actions)
-    log.refuse(~problem.available.numpy()[state, action], "action", "is not available in its state")
-    episode = log.table["episode"]
-    log.refuse((episode == "").to_numpy(), "episode", "names no episode")
-    repeated = pd.DataFrame({"episode": episode, "step": step}).duplicated().to_numpy()
-    if repeated.any():
-        log.refuse(repeated, "step", f"appears twice in episode {episode[repeated].iloc[0]}")
-    reward = log.numbers("reward")
-    rows = Rows(
-        dataset=np.zeros_like(step),
-        step=step,
-        pair=state * problem.actions + action,
-        next_state=log.indices("next_state", problem.states),
-        terminated=log.flags("terminated"),
-        samples=np.ones(len(step)),
-        reward_sum=reward,
-        reward_square_sum=reward**2,
+
+    source: str
+    kind: str
+    state_columns: tuple[str, ...]
+    states: NDArray[Any]
+    actions: NDArray[np.object_]
+    episode: Ints
+    step: Ints
+    is_first: Flags
+    state: Ints
+    action: Ints
+    reward: Floats
+    next_state: Ints
+    terminated: Flags
+    available: Flags | None
+    places: Sheet
+    notes: tuple[str, ...]
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.states.ndim == 2
+
+    @property
+    def episodes(self) -> int:
+        return int(self.episode.max()) + 1
+
+    @property
+    def usable(self) -> Flags:
+        """The rows that have a regression target."""
+        return self.terminated | (self.next_state >= 0)
+
+    def describe(self) -> list[str]:
+        """What was understood, as lines for people."""
+        shape = {
+            "episodes": f"in {self.episodes:,} episodes",
+            "transitions": "read as separate transitions",
+            "bandit": "read as a bandit: one decision each",
+        }[self.kind]
+        states = f"vectors of {self.states.shape[-1]} numbers" if self.has_vectors else "labels"
+        actions = ", ".join(self.actions[:10]) + (", ..." if len(self.actions) > 10 else "")
+        return [
+            f"rows: {len(self.step):,}, {shape}; {self.terminated.sum():,} terminated",
+            f"states: {np.count_nonzero(np.bincount(self.state)):,} distinct {states}",
+            f"actions: {len(self.actions):,} ({actions})",
+            *(f"note: {note}" for note in self.notes),
+        ]
+
+
+def read_log(
+    source: TableSource, columns: Columns, vectors: bool | None = None, actions: Sequence[str] = ()
+) -> Log:
+    """Read a file, a Minari dataset, a DataFrame, or a dict of arrays.
+
+    Args:
+        vectors: Whether states are vectors of numbers or labels. By default the log decides.
+        actions: Labels that get the first action numbers, whether or not the log has them.
+    """
+    sheet = open_sheet(source, columns.header_score)
+    roles = find_roles(sheet, columns, required=("state", "action", "reward"))
+    notes = [f"ignored columns: {', '.join(roles.ignored[:20])}"] if roles.ignored else []
+    state_columns, next_columns = roles.found["state"], roles.found["next_state"]
+    vectors = holds_vectors(sheet, state_columns) if vectors is None else vectors
+    reward = sheet.numbers(roles.found["reward"][0])
+    if vectors:  # as the states are, so that every format gives the same numbers
+        reward = reward.astype(np.float32).astype(float)
+    terminated, truncated = read_endings(sheet, roles, notes)
+
+    has_next = np.zeros(len(sheet), dtype=bool)
+    if next_columns:
+        has_next = ~terminated & ~np.all([sheet.blank(name) for name in next_columns], axis=0)
+    states, state, next_state = _number_states(sheet, roles, vectors, has_next)
+    chained = next_state[:-1] == state[1:] if next_columns else None
+    timeline, kind = read_timeline(sheet, roles, terminated, truncated, chained), "episodes"
+    if timeline is None:
+        timeline, kind = _separate_rows(sheet, roles), "transitions" if next_columns else "bandit"
+    elif timeline.is_last.all() and not next_columns and not truncated.any():
+        kind = "bandit"
+
+    if not any(map(roles.one, ("terminated", "truncated", "done"))) and kind == "episodes":
+        reading = "truncated" if next_columns else "terminated"
+        notes.append(f"no column marks endings, so each episode's last row was read as {reading}")
+        terminated = timeline.is_last & ~has_next
+    terminated = terminated | (kind == "bandit")
+    next_state = np.where(
+        (next_state < 0) & (timeline.following >= 0), state[timeline.following], next_state
     )
-    return rows, episode.nunique()
+    notes += _left_out(sheet, ~terminated & (next_state < 0), truncated, timeline)
+    names, action, available = _number_actions(sheet, roles, state, len(states), actions)
+    return Log(
+        source=sheet.source,
+        kind=kind,
+        state_columns=tuple(map(str, state_columns)),
+        states=states,
+        actions=names,
+        episode=timeline.episode,
+        step=timeline.step,
+        is_first=timeline.is_first,
+        state=state,
+        action=action,
+        reward=reward,
+        next_state=next_state,
+        terminated=terminated,
+        available=available,
+        places=Sheet(pd.DataFrame(index=sheet.table.index), sheet.source, sheet.unit),
+        notes=tuple(notes),
+    )
 
 
-class _Log:
-    """A CSV file as text, indexed by line, so that errors can name their place."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            cells = pd.read_csv(
-                path, header=None, dtype=str, keep_default_na=False, skip_blank_lines=False
-            )
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
-        except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-            raise InputError(
-                f"{path} is not a CSV table with a header on line 1: {error}"
-            ) from None
-        cells = cells.apply(lambda column: column.str.strip())
-        header = [name.lower().replace(" ", "_") for name in cells.iloc[0]]
-        for name in COLUMNS:
-            if header.count(name) != 1:
-                raise InputError(
-                    f"{path} needs one column named {name} in a comma-separated header on "
-                    f"line 1, which reads {','.join(cells.iloc[0])[:120]!r}"
-                )
-        body = cells.iloc[1:].set_axis(header, axis="columns")
-        self.table = body[(body != "").any(axis="columns")]
-        if self.table.empty:
-            raise InputError(f"{path} has no rows")
-
-    def refuse(self, wrong: NDArray[np.bool_], column: str, reason: str) -> None:
-        if wrong.any():
-            cells = self.table[column][wrong]
-            line = cells.index[0] + 1
-            raise InputError(f"{self.path}, line {line}: {column} {cells.iloc[0]!r} {reason}")
-
-    def numbers(self, column: str) -> Floats:
-        values: Floats = pd.to_numeric(self.table[column], errors="coerce").to_numpy(
-            float, copy=True
+def holds_vectors(sheet: Sheet, columns: Sequence[str]) -> bool:
+    """One column of whole numbers holds labels; several columns of numbers hold vectors."""
+    if len(columns) == 1:
+        return bool(sheet.fractions(columns[0]).any())
+    is_numeric = [sheet.is_mostly_numbers(name) for name in columns]
+    if not all(is_numeric) and any(sheet.fractions(name).any() for name in columns):
+        raise InputError(
+            f"{sheet.source}: the state mixes measurements with the text in "
+            f"{columns[is_numeric.index(False)]}; turn that column into numbers"
         )
-        self.refuse(~np.isfinite(values), column, "is not a finite number")
-        return values
+    return all(is_numeric)
 
-    def indices(self, column: str, limit: int) -> Ints:
-        values = self.numbers(column)
-        wrong = (values != values.round()) | (values < 0) | (values >= limit)
-        self.refuse(wrong, column, f"is not a whole number from 0 to {limit - 1}")
-        return values.astype(np.int64)
 
-    def flags(self, column: str) -> NDArray[np.bool_]:
-        text = self.table[column].str.lower()
-        true, false = text.isin(["1", "1.0", "true"]), text.isin(["0", "0.0", "false"])
-        self.refuse(~(true | false).to_numpy(), column, "is not 0, 1, true or false")
-        return np.array(true, dtype=bool)
+def read_vectors(sheet: Sheet, columns: Sequence[str], needed: Flags | bool = True) -> Floats:
+    """[N, k] rounded to float32, so that text and binary copies of a log agree."""
+    parts = [sheet.numbers(name, needed).astype(np.float32) for name in columns]
+    return np.stack(parts, 1).astype(float) + 0.0  # which turns -0 into 0
+
+
+def read_labels(sheet: Sheet, columns: Sequence[str], needed: Flags | bool = True) -> Labels:
+    """Several columns make one label together."""
+    codes, names = sheet.labels(columns[0], needed)
+    for column in columns[1:]:
+        more = sheet.labels(column, needed)
+        codes, pairs = pd.factorize(codes * len(more.names) + more.codes)
+        first, second = np.divmod(pairs, len(more.names))
+        names = names[first] + LABEL_JOINER + more.names[second]
+    return Labels(codes, names)
+
+
+def action_sets(sheet: Sheet, column: str) -> tuple[Ints, list[set[str]]]:
+    """Each row's available actions, written as `walk|rest`, as a code into a list of sets."""
+    codes, cells = sheet.labels(column)
+    return codes, [{re.sub(r"(?<=\d)\.0+$", "", a.strip()) for a in c.split("|")} for c in cells]
+
+
+def _in_order(names: set[str]) -> NDArray[np.object_]:
+    return np.array(sorted(names, key=int if are_integers(names) else str), dtype=object)
+
+
+def _number_states(
+    sheet: Sheet, roles: Roles, vectors: bool, has_next: Flags
+) -> tuple[NDArray[Any], Ints, Ints]:
+    """The distinct states, and each row's state and next state."""
+    columns, next_columns = roles.found["state"], roles.found["next_state"]
+    next_state = np.full(len(sheet), -1)
+    if vectors:
+        parts = [read_vectors(sheet, columns)]
+        parts += [read_vectors(sheet, next_columns, has_next)[has_next]] if next_columns else []
+        table, numbers = np.unique(np.concatenate(parts), axis=0, return_inverse=True)
+        next_state[has_next] = numbers[len(sheet) :]
+        return table, numbers[: len(sheet)], next_state
+    own = read_labels(sheet, columns)
+    later = read_labels(sheet, next_columns, has_next) if next_columns else own
+    reached = np.bincount(later.codes[has_next], minlength=len(later.names)) > 0
+    names = pd.Index(_in_order({*own.names, *later.names[reached]}), dtype=object)
+    next_state[has_next] = names.get_indexer(pd.Index(later.names))[later.codes[has_next]]
+    return names.to_numpy(), names.get_indexer(pd.Index(own.names))[own.codes], next_state
+
+
+def _number_actions(
+    sheet: Sheet, roles: Roles, state: Ints, states: int, known: Sequence[str]
+) -> tuple[NDArray[np.object_], Ints, Flags | None]:
+    """The distinct actions, each row's action, and which are available in each state."""
+    column, offered = roles.found["action"][0], roles.one("available")
+    reason = "is not a label or a whole number; continuous actions are not supported"
+    sheet.refuse(sheet.fractions(column), column, reason)
+    codes, taken = sheet.labels(column)
+    offer, sets = action_sets(sheet, offered) if offered else (codes, [])
+    names = np.array([*known, *_in_order(set(taken).union(*sets) - set(known))], dtype=object)
+    if len(names) > MAX_ACTIONS:
+        raise InputError(
+            f"{sheet.source}: {column} has {len(names):,} different values, and the limit is "
+            f"{MAX_ACTIONS:,}; continuous actions are not supported"
+        )
+    action = pd.Index(names).get_indexer(pd.Index(taken))[codes]
+    if not offered:
+        return names, action, None
+    masks = np.array([[name in chosen for name in names] for chosen in sets])
+    sheet.refuse(~masks[offer, action], column, f"is not among that row's {offered}")
+    masks, same = np.unique(np.vstack([masks, np.ones_like(masks[0])]), axis=0, return_inverse=True)
+    by_state = np.full(states, same[-1])
+    by_state[state[::-1]] = same[offer[::-1]]
+    reason = "differs from an earlier row with the same state; the state must determine it"
+    sheet.refuse(by_state[state] != same[offer], offered, reason)
+    return names, action, masks[by_state]
+
+
+def _separate_rows(sheet: Sheet, roles: Roles) -> Timeline:
+    rows, column = np.arange(len(sheet)), roles.one("step")
+    step = sheet.counts(column) if column else np.zeros_like(rows)
+    return Timeline(rows, step, np.full(len(rows), -1), step == step.min(), rows >= 0)
+
+
+def _left_out(sheet: Sheet, lost: Flags, truncated: Flags, timeline: Timeline) -> list[str]:
+    if lost.all():
+        raise InputError(f"{sheet.source}: no row is terminated or has a successor")
+    kinds = {
+        "truncated rows": lost & truncated,
+        "rows at the end of an episode": lost & ~truncated & timeline.is_last,
+        "rows before a gap in the steps": lost & ~truncated & ~timeline.is_last,
+    }
+    return [
+        f"{rows.sum():,} {kind} had no successor and were left out "
+        f"(the first at {sheet.unit} {sheet.table.index[rows.argmax()]})"
+        for kind, rows in kinds.items()
+        if rows.any()
+    ]

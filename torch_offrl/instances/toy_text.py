@@ -18,6 +18,17 @@ from torch_offrl.settings import Horizon, Number
 LAKE_8X8 = {"map_name": "8x8", "is_slippery": True}
 
 
+def make_environment(name: str, kwargs: dict[str, Any]) -> Any:
+    import gymnasium  # slow to import, and seldom needed
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return gymnasium.make(name, **kwargs)
+    except Exception as error:  # constructors raise what they like on a bad argument
+        reason = str(error).split(" was raised from")[0]
+        raise InputError(f"Gymnasium cannot make {name} with kwargs={kwargs}: {reason}") from None
+
+
 class Gymnasium(TimedInstance):
     """Any environment with a transition table `P`, made by `gymnasium.make(id, **kwargs)`.
 
@@ -96,17 +107,7 @@ class Gymnasium(TimedInstance):
         return self.kwargs
 
     def _environment(self) -> Any:
-        import gymnasium  # slow to import, and needed by this family only
-
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                environment = gymnasium.make(self.id, **self._arguments()).unwrapped
-        except Exception as error:  # constructors raise what they like on a bad argument
-            reason = str(error).split(" was raised from")[0]
-            raise InputError(
-                f"Gymnasium cannot make instance.id={self.id} with instance.kwargs={self.kwargs}: "
-                f"{reason}"
-            ) from None
+        environment = make_environment(self.id, self._arguments()).unwrapped
         if not hasattr(environment, "P") or not hasattr(environment, "initial_state_distrib"):
             raise InputError(f"instance.id={self.id} has no transition table")
         if getattr(environment, "fickle_passenger", False):

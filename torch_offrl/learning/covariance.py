@@ -41,6 +41,17 @@ class Covariance:
         weights: Tensor = moments @ self._whitening.mT @ self._whitening
         return weights
 
+    def factors(self, index: tuple[int, ...]) -> dict[str, Tensor]:
+        """What `FrozenQ` needs for the widths of the batch's entry at `index`."""
+        whitening = self._whitening[index]
+        if self._unseen is None:
+            return {"whitening": whitening, "unseen": torch.zeros_like(whitening)}
+        # An infinite width would not survive rounding, so ridge 0 becomes a very small one.
+        return {
+            "whitening": whitening,
+            "unseen": self._unseen[index] / (self._ridge or 1e-12) ** 0.5,
+        }
+
     def width(self, features: Tensor) -> Tensor:
         """[..., N] sqrt(phi' Lambda^-1 phi) for `features` [..., N, d]."""
         squared = _squared_norms(self._whitening, features)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_offrl.problem import Problem
-from torch_offrl.randomness import stream
+from torch_offrl.randomness import Floats, stream
 
 
 def linear_inputs(problem: Problem) -> Tensor:
@@ -31,10 +31,14 @@ def fourier_features(inputs: Tensor, count: int, bandwidth: float) -> Tensor:
 
     Their inner products tend to exp(-|x - y|^2 / (2 bandwidth^2)) as `count` grows.
     """
-    rng = stream("fourier")
-    frequencies = inputs.new_tensor(rng.standard_normal((inputs.shape[-1], count)) / bandwidth)
-    phases = inputs.new_tensor(rng.uniform(0, 2 * math.pi, count))
+    frequencies, phases = map(inputs.new_tensor, fourier_basis(inputs.shape[-1], count, bandwidth))
     return math.sqrt(2 / count) * torch.cos(inputs @ frequencies + phases)
+
+
+def fourier_basis(dim: int, count: int, bandwidth: float) -> tuple[Floats, Floats]:
+    """Frequencies [dim, count] and phases [count], the same for every seed."""
+    rng = stream("fourier")
+    return rng.standard_normal((dim, count)) / bandwidth, rng.uniform(0, 2 * math.pi, count)
 
 
 def by_head(per_pair: Tensor, inputs: Tensor) -> Tensor:

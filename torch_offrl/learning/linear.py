@@ -74,3 +74,8 @@ class LinearQ(QModel):
             width = by_pair(self._covariance.width(self._features), self.inputs)
             self._width = actions_first(width)[:, None]
         return self._width
+
+    def layers(self) -> dict[str, Tensor]:
+        weight = self.get_buffer("weights")[0, 0].mT
+        arrays = {"weight_0": weight, "bias_0": torch.zeros_like(weight[:, :1])}
+        return arrays if self.members else arrays | self._covariance.factors((0,))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torch_offrl.errors import InputError
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import stream
 
@@ -54,6 +55,10 @@ class QModel(nn.Module, ABC):
     @abstractmethod
     def regress(self, target_sums: Tensor) -> None:
         """Fit each pair's sum of targets, [D, B, M, S, A] or with one M for all members."""
+
+    def layers(self) -> dict[str, Tensor]:
+        """The first dataset's first fit, as `FrozenQ` takes a function of observations."""
+        raise InputError("a table needs states that are labels")
 
     @abstractmethod
     def width(self) -> Tensor:

@@ -97,10 +97,35 @@ class NeuralQ(QModel):
 
     @torch.no_grad()
     def width(self) -> Tensor:
-        hidden = torch.unflatten(self.networks.hidden(self._table).double(), 0, self._batch)
+        hidden = self._hidden()
+        return by_pair(self._covariance(hidden).width(hidden), self.inputs)
+
+    @torch.no_grad()
+    def layers(self) -> dict[str, Tensor]:
+        members = self._batch[2]
+        weights, biases = (
+            [parameter[:members].double() for parameter in parameters]
+            for parameters in (self.networks.weights, self.networks.biases)
+        )
+        # Fold the scaling of the inputs and of the targets into the first and the last layer.
+        weights[0] = weights[0] / self._input_scale[:, None]
+        biases[0] = biases[0] - self._input_mean[None] @ weights[0]
+        scale, mean = self._scale[0, 0], self._mean[0, 0]
+        weights[-1], biases[-1] = scale * weights[-1], mean + scale * biases[-1]
+        arrays = {f"weight_{layer}": weight for layer, weight in enumerate(weights)}
+        arrays |= {f"bias_{layer}": bias for layer, bias in enumerate(biases)}
+        return arrays if self.members else arrays | self._covariance(self._hidden()).factors((0, 0))
+
+    def _hidden(self) -> Tensor:
+        """[D, B, M, N, width] the last hidden layer at `inputs`."""
+        pieces = [self.networks.hidden(piece).double() for piece in self._pieces(self._table)]
+        return torch.unflatten(torch.cat(pieces, 1), 0, self._batch)
+
+    def _covariance(self, hidden: Tensor) -> Covariance:
         counts = by_head(self._counts[:, :, 0], self.inputs)  # [D, 1, heads, N]
-        covariance = Covariance(second_moment(hidden, counts), self.ridge)
-        return by_pair(covariance.width(hidden), self.inputs)
+        pieces = zip(torch.split(hidden, 1024, -2), torch.split(counts, 1024, -1), strict=True)
+        grams = [second_moment(features, weights) for features, weights in pieces]
+        return Covariance(torch.stack(grams).sum(0), self.ridge)
 
     def _pieces(self, table: Tensor) -> Sequence[Tensor]:
         """Few enough inputs at a time for the activations to stay in a CPU's cache."""

@@ -1,0 +1,116 @@
+"""The page, table and TensorBoard log that go with a fitted policy."""
+
+import base64
+import io
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import yaml
+from matplotlib.figure import Figure
+
+from torch_offrl import __version__
+from torch_offrl.app.events import EVENTS, EventFile
+from torch_offrl.app.figures.style import NAIVE, PESSIMISTIC, STYLE, THEORY, panels
+from torch_offrl.app.pages import render
+from torch_offrl.app.storage import csv_bytes
+from torch_offrl.applied.fitting import Fitted
+from torch_offrl.applied.review import Review
+from torch_offrl.data.logs import Log
+
+OUTPUTS = ("report.html", "departures.csv", "config.yaml", EVENTS)
+SHOWN_DEPARTURES = 50
+_EVIDENCE_BINS = {"0": 0, "1": 1, "2-4": 2, "5-9": 5, "10-29": 10, "30+": 30}
+
+
+def spreadsheet_csv(table: pd.DataFrame) -> bytes:
+    """A label that a spreadsheet would run as a formula gets an apostrophe in front."""
+    safe = {
+        name: column.where(~is_formula, "'" + column)
+        for name, column in table.items()
+        if not pd.api.types.is_numeric_dtype(column)
+        for is_formula in [column.str.match(r"[=+\-@\t\r]") & ~column.str.fullmatch(r"-\d+")]
+    }
+    return csv_bytes(table.assign(**safe))
+
+
+def fit_files(fitted: Fitted, checked: Review, log: Log) -> dict[str, bytes | str]:
+    about = fitted.policy.description
+    with matplotlib.rc_context(STYLE):
+        figure, png = _figure(fitted, checked), io.BytesIO()
+        figure.savefig(png, format="png")
+    page = render(
+        "fit.html",
+        title=f"Policy from {log.source}",
+        version=__version__,
+        about=about,
+        review=checked,
+        shown=checked.departures.head(SHOWN_DEPARTURES),
+        image=base64.b64encode(png.getvalue()).decode(),
+    )
+    timing = about.model_dump(mode="json", include={"horizon", "discount", "reward_range"})
+    config = (
+        timing
+        | about.settings
+        | {"columns": about.columns.model_dump(mode="json", exclude_none=True)}
+    )
+    contents: list[bytes | str] = [
+        page,
+        spreadsheet_csv(checked.departures),
+        yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
+        _events(fitted, checked, figure),
+    ]
+    return dict(zip(OUTPUTS, contents, strict=True))
+
+
+def _figure(fitted: Fitted, checked: Review) -> Figure:
+    figure, (values, evidence) = panels(2)
+    figure.set_figwidth(9)
+    estimates = fitted.history["estimate"]
+    marker = "o" if len(estimates) < 30 else None
+    values.plot(
+        range(1, len(estimates) + 1),
+        estimates,
+        marker=marker,
+        color=PESSIMISTIC,
+        label="estimate, after the penalty",
+    )
+    if (earned := fitted.policy.description.facts["average_return"]) is not None:
+        values.axhline(earned, label="the log's average return", **THEORY)
+    values.set(title="Value", xlabel="backup")
+    values.locator_params("x", integer=True, min_n_ticks=1)
+    values.legend()
+
+    choices, below = checked.choices, np.zeros(len(_EVIDENCE_BINS))
+    departs, edges = (
+        choices["policy_action"] != choices["usual_action"],
+        [*_EVIDENCE_BINS.values(), np.inf],
+    )
+    for rows, name, color in (
+        (~departs, "follows the log", PESSIMISTIC),
+        (departs, "departs from it", NAIVE),
+    ):
+        weights = 100 * choices["visits"][rows] / choices["visits"].sum()
+        shares = np.histogram(choices["policy_samples"][rows], edges, weights=weights)[0]
+        evidence.bar(list(_EVIDENCE_BINS), shares, bottom=below, color=color, label=name)
+        below = below + shares
+    where = "near" if fitted.policy.has_vectors else "in"
+    evidence.set(title="Coverage", ylabel="% of the log's rows", ylim=(0, 105))
+    evidence.set_xlabel(f"logged examples of the policy's action {where} the state")
+    evidence.legend()
+    return figure
+
+
+def _events(fitted: Fitted, checked: Review, figure: Figure) -> bytes:
+    events, earned = EventFile(), fitted.policy.description.facts["average_return"]
+    for name, series in fitted.history.items():
+        for backup, value in enumerate(series, 1):
+            events.scalar(
+                f"value/{name}" if name == "estimate" else f"training/{name}", value, backup
+            )
+    for backup in {1, len(fitted.history["estimate"])} if earned is not None else ():
+        events.scalar("value/average_return_of_the_log", earned or 0, backup)
+    for name in ("agreement", "supported", "pairs_tried"):
+        events.scalar(f"coverage/{name}", getattr(checked, name), 0)
+    events.image("value and coverage", figure)
+    return events.content()

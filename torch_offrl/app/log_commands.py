@@ -1,0 +1,159 @@
+"""What `offrl fit`, `predict`, `evaluate` and `export` do."""
+
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from tqdm import tqdm
+
+from torch_offrl.app.fit_report import OUTPUTS, fit_files, spreadsheet_csv
+from torch_offrl.app.hydra_bridge import Composer
+from torch_offrl.app.schema import choose, refuse_unknown, typed
+from torch_offrl.applied.evaluation import evaluate as evaluate_on_log
+from torch_offrl.applied.fitting import Fitting
+from torch_offrl.applied.review import review
+from torch_offrl.applied.rollouts import rollout
+from torch_offrl.applied.saving import POLICY_FILE, load_policy, refuse_to_replace
+from torch_offrl.applied.settings import FitSettings, usual_learner
+from torch_offrl.benchmark.runner import Device
+from torch_offrl.data.columns import Columns
+from torch_offrl.data.logs import read_log
+from torch_offrl.errors import InputError
+from torch_offrl.files import write_atomically
+from torch_offrl.settings import Count, Seed, Settings, Threads
+
+
+class _Machine(Settings):
+    device: Device = "auto"
+    threads: Threads = 1
+
+
+class _EvaluateOptions(Settings):
+    replicates: Annotated[Count, Field(ge=2, le=100_000)] | None = None
+    seed: Seed = 0
+    threads: Threads = 1
+
+
+class _RolloutOptions(Settings):
+    episodes: Annotated[Count, Field(ge=2, le=10**7)] = 100
+    seed: Seed = 0
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+
+
+def fit(source: str, out: Path, overrides: Sequence[str], overwrite: bool) -> int:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is not a folder")
+    for name in (POLICY_FILE, *OUTPUTS):
+        refuse_to_replace(out / name, overwrite)
+    composer = Composer(None)
+    plain, groups = _parse(composer, overrides, ("columns", "learner", "penalty"))
+    refuse_unknown(plain, [*FitSettings.model_fields, *_Machine.model_fields, "columns"], "")
+    machine = typed(_Machine, {k: plain.pop(k) for k in _Machine.model_fields if k in plain}, "")
+    columns = typed(Columns, groups["columns"], "columns.")
+    torch.set_num_threads(machine.threads)
+
+    def settle(learner: str) -> tuple[FitSettings, set[str]]:
+        names = {
+            "learner": plain.get("learner") or learner,
+            "penalty": plain.get("penalty") or "elliptical",
+        }
+        config, chosen, unused = composer.compose(names), {}, set()
+        for group in names:
+            chosen[group], left_out = choose(group, {**config[group], **groups[group]})
+            unused |= left_out
+        return typed(FitSettings, plain | chosen, ""), unused
+
+    settle("tabular")  # mistakes in the command are reported before a long log is read
+    log = read_log(source, columns, vectors=False if plain.get("learner") == "tabular" else None)
+    settings, unused = settle(usual_learner(log).name)
+    fitting = Fitting(log, columns, settings, machine.device)
+    print(
+        "\n".join([*fitting.notes, *(f"note: {key} has no effect here" for key in sorted(unused))]),
+        flush=True,
+    )
+    with tqdm(total=fitting.backups, desc="fitting", delay=2, leave=False, disable=None) as bar:
+        fitted = fitting.run(bar.update)
+    policy, checked = fitted.policy, review(fitted.policy, log)
+    files = fit_files(fitted, checked, log)
+    policy.save(out, overwrite)
+    for name, content in files.items():
+        write_atomically(out / name, content)
+
+    print(f"\nestimated value, after the penalty: {policy.estimate:.4g}")
+    if (earned := policy.description.facts["average_return"]) is not None:
+        print(f"the log's own average return: {earned:.4g}")
+    print(f"the policy takes the log's usual action on {checked.agreement:.0%} of the rows,")
+    print(f"and an action that the log supports on {checked.supported:.0%}")
+    print(f"\nPolicy: {out / POLICY_FILE}\nReport: {out / 'report.html'}")
+    return 0
+
+
+def predict(folder: Path, states: str) -> int:
+    torch.set_num_threads(1)
+    table = load_policy(folder).predict(states)
+    sys.stdout.flush()
+    sys.stdout.buffer.write(spreadsheet_csv(table))
+    if unsupported := int((~table["supported"]).sum()):
+        count = f"{unsupported:,} of {len(table):,}"
+        print(f"offrl: warning: the log does not support {count} predictions", file=sys.stderr)
+    return 0
+
+
+def evaluate(folder: Path, words: Sequence[str], environment: str | None) -> int:
+    policy = load_policy(folder)
+    if environment:
+        plain, groups = _parse(Composer(None), words, ("kwargs",))
+        chosen = typed(_RolloutOptions, groups | plain, "")
+        torch.set_num_threads(1)
+        found = rollout(
+            policy, environment, episodes=chosen.episodes, seed=chosen.seed, kwargs=chosen.kwargs
+        )
+    elif words:
+        plain, groups = _parse(Composer(None), words[1:], ("columns",))
+        options = typed(_EvaluateOptions, plain, "")
+        columns = typed(Columns, groups["columns"], "columns.").model_dump(exclude_none=True)
+        torch.set_num_threads(options.threads)
+        found = evaluate_on_log(
+            policy, words[0], columns=columns, replicates=options.replicates, seed=options.seed
+        )
+    else:
+        raise InputError("give a LOG, or --env and a Gymnasium id")
+    if math.isnan(found.estimate):
+        print("estimated value: none")
+    else:
+        print(f"estimated value: {found.estimate:.6g}")
+        print(f"95% interval: {found.low:.6g} to {found.high:.6g}")
+    if not math.isnan(found.average_return):
+        print(f"the log's own average return: {found.average_return:.6g}")
+    print(f"method: {found.method}")
+    for warning in found.warnings:
+        print(f"offrl: warning: {warning}", file=sys.stderr)
+    return int(math.isnan(found.estimate))
+
+
+def export(folder: Path, path: Path, overwrite: bool) -> int:
+    load_policy(folder).export(path, overwrite)
+    print(f"Exported to {path}")
+    return 0
+
+
+def _parse(
+    composer: Composer, overrides: Sequence[str], groups: Sequence[str]
+) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """Plain keys, and for each of `groups` its dotted keys."""
+    plain: dict[str, Any] = {}
+    grouped: dict[str, dict[str, Any]] = {group: {} for group in groups}
+    for override in overrides:
+        key, values = composer.parse(override)
+        if len(values) != 1:
+            raise InputError(f"{key} takes one value here; write a list as [a,b]")
+        group, _, name = key.partition(".")
+        if name and group in groups:
+            grouped[group][name] = values[0]
+        else:
+            plain[key] = values[0]
+    return plain, grouped

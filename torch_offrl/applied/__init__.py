@@ -1,0 +1,1 @@
+"""Learning from a user's own log, where there is no MDP to score against."""

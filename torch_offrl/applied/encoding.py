@@ -1,0 +1,80 @@
+"""A log as the problem and the data that the benchmark's learners take."""
+
+import dataclasses
+
+import numpy as np
+import torch
+
+from torch_offrl.benchmark.limits import require_memory
+from torch_offrl.data.logs import Log
+from torch_offrl.data.recorded import log_rows
+from torch_offrl.data.transitions import Transitions
+from torch_offrl.learning.learners import Learner
+from torch_offrl.problem import Problem
+from torch_offrl.randomness import Floats
+
+
+def log_problem(
+    log: Log, horizon: int | None, discount: float, reward_range: tuple[float, float]
+) -> Problem:
+    shape = (len(log.states), len(log.actions))
+    require_memory(12 * shape[0] * shape[1], f"{shape[0]:,} states", "the number of states")
+    available = np.ones(shape, dtype=bool) if log.available is None else log.available
+    return Problem(
+        available=torch.from_numpy(available),
+        horizon=horizon,
+        discount=discount,
+        reward_range=reward_range,
+        can_terminate=bool(log.terminated.any()),
+    )
+
+
+def standardization(log: Log) -> tuple[Floats, Floats]:
+    """The center and the spread [k] of the log's distinct states."""
+    spread = log.states.std(0)
+    return log.states.mean(0), np.where(np.ptp(log.states, axis=0) > 0, spread, 1)
+
+
+def observed(problem: Problem, log: Log) -> Problem:
+    """The problem with the log's vectors as standardized observations, if it has any."""
+    if not log.has_vectors:
+        return problem
+    center, spread = standardization(log)
+    return dataclasses.replace(
+        problem, observations=torch.from_numpy((log.states - center) / spread)
+    )
+
+
+def log_data(log: Log, problem: Problem, seed: int) -> Transitions:
+    rows = log_rows(log, log.state * problem.actions + log.action, log.next_state)
+    return Transitions.from_rows(problem, [seed], log.episodes, [rows])
+
+
+def require_room(problem: Problem, learner: Learner, fits: int, kept_steps: int) -> None:
+    tables = problem.available.numel() * (12 * fits + 3 * kept_steps)
+    require_memory(
+        tables + learner.working_numbers(problem, fits),
+        f"learner={learner.name} on {problem.states:,} distinct states",
+        "the horizon or the size of the learner, or use learner=tabular",
+    )
+
+
+def start_distribution(log: Log, episode_weights: Floats | None = None) -> Floats:
+    """[S] where the log's episodes begin."""
+    weights = None if episode_weights is None else episode_weights[log.episode[log.is_first]]
+    starts = np.bincount(log.state[log.is_first], weights, minlength=len(log.states))
+    shares: Floats = starts / starts.sum()
+    return shares
+
+
+def average_return(log: Log, horizon: int | None, discount: float) -> float:
+    """What the log's own episodes earned; NaN if its rows are separate transitions."""
+    if log.kind == "transitions":
+        return float("nan")
+    first_step = np.empty(log.episodes, dtype=np.int64)
+    first_step[log.episode[log.is_first]] = log.step[log.is_first]
+    elapsed = log.step - first_step[log.episode]
+    weights = elapsed < horizon if horizon else discount**elapsed
+    return (
+        float(log.reward @ weights / log.episodes) if log.kind == "episodes" else log.reward.mean()
+    )

@@ -1,0 +1,224 @@
+"""Fitted Q-evaluation of a policy on a log, with an interval bootstrapped over episodes."""
+
+import dataclasses
+import math
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import stdtrit
+from torch import Tensor
+
+from torch_offrl.applied import encoding
+from torch_offrl.applied.policy import Policy
+from torch_offrl.applied.support import Neighborhoods
+from torch_offrl.data.columns import Columns
+from torch_offrl.data.dataset import Dataset
+from torch_offrl.data.formats import TableSource
+from torch_offrl.data.logs import Log, read_log
+from torch_offrl.data.recorded import log_rows
+from torch_offrl.data.transitions import Transitions
+from torch_offrl.errors import InputError
+from torch_offrl.learning.covariance import Covariance, second_moment
+from torch_offrl.learning.features import linear_inputs
+from torch_offrl.learning.iteration import ValueIteration
+from torch_offrl.learning.learners import Learner, Linear, Neural, Tabular
+from torch_offrl.learning.penalties import NoPenalty
+from torch_offrl.problem import Problem
+from torch_offrl.randomness import Floats, stream
+from torch_offrl.tensors import at_step
+
+REPLICATES = {"tabular": 200, "linear": 50, "neural": 8}
+MAX_SHIFT = 10
+MAX_OFF_DATA = 0.01
+FEW_EPISODES = 30
+_CHUNK_ROWS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """An estimate of a policy's value, with a 95% interval.
+
+    Attributes:
+        average_return: What the episodes themselves earned, counted as the value is.
+        method: How the estimate was made.
+        warnings: Reasons not to trust it.
+    """
+
+    estimate: float
+    low: float
+    high: float
+    average_return: float
+    method: str
+    warnings: tuple[str, ...] = ()
+
+
+def evaluate(
+    policy: Policy,
+    log: TableSource,
+    *,
+    columns: Mapping[str, Any] | None = None,
+    replicates: int | None = None,
+    seed: int = 0,
+) -> Evaluation:
+    """Estimate `policy`'s value from the states that the episodes of `log` start in."""
+    about = policy.description
+    named = about.columns.model_dump(exclude_none=True) | dict(columns or {})
+    read = read_log(log, Columns(**named), policy.has_vectors, about.actions)
+    if len(read.state_columns) != len(about.state_columns):
+        raise InputError(
+            f"{read.source} has {len(read.state_columns)} state columns, and the policy was "
+            f"learned with {len(about.state_columns)}"
+        )
+    rewards = (*about.reward_range, float(read.reward.min()), float(read.reward.max()))
+    discount = 1.0 if about.discount is None else about.discount
+    problem = encoding.log_problem(read, about.horizon, discount, (min(rewards), max(rewards)))
+    ends = about.can_terminate or problem.can_terminate
+    problem = encoding.observed(dataclasses.replace(problem, can_terminate=ends), read)
+    learner = _evaluator(policy)
+    replicates = replicates or REPLICATES[learner.name]
+    encoding.require_room(problem, learner, 1, about.horizon or 1)
+
+    target = _target(policy, read, problem)
+    values = np.concatenate(list(_bootstrap(read, problem, learner, target, replicates, seed)))
+    estimate, spread = values[0], _spread(values[1:], read.episodes)
+    warnings = list(read.notes)
+    if (failed := np.isnan(values).sum()) > 0:
+        warnings.append(f"the iteration diverged in {failed} of {len(values)} fits")
+    if read.episodes < FEW_EPISODES:
+        warnings.append(f"with only {read.episodes} episodes, the interval is rough")
+    data = encoding.log_data(read, problem, seed)
+    measure = _vector_shift if policy.has_vectors else _label_shift
+    off_data, shift, (lost, gained) = measure(read, data, target)
+    if off_data > MAX_OFF_DATA:
+        widened = "" if policy.has_vectors else "; the interval allows for any value there"
+        warnings.append(
+            f"the policy leaves the data: {off_data:.0%} of its {_UNIT[policy.has_vectors]}{widened}"
+        )
+    if shift > MAX_SHIFT:
+        warnings.append(
+            f"the policy's states and actions differ from the log's by a factor of {shift:.3g}, "
+            f"which is enough to amplify errors"
+        )
+    limits = problem.possible_values()
+    low, high = np.clip([estimate - spread + lost, estimate + spread + gained], *limits)
+    return Evaluation(
+        float(estimate),
+        float(low),
+        float(high),
+        encoding.average_return(read, about.horizon, discount),
+        f"{learner.name} fitted Q-evaluation on {read.episodes:,} episodes, {replicates} replicates",
+        tuple(warnings),
+    )
+
+
+_UNIT = {
+    True: "choices have no logged example nearby",
+    False: "episodes reach an action that this log never tried there",
+}
+
+
+def _evaluator(policy: Policy) -> Learner:
+    settings = policy.description.settings
+    pooling = {"pool_steps": settings["learner.pool_steps"]}
+    if not policy.has_vectors:
+        return Tabular(ridge=0, tolerance=1e-8, **pooling)
+    if settings["learner"] == "linear":
+        keys = ("ridge", "fourier_features", "bandwidth")
+        return Linear(
+            tolerance=1e-6, **{key: settings[f"learner.{key}"] for key in keys}, **pooling
+        )
+    steps = settings["learner.gradient_steps"]
+    return Neural(hidden=settings["learner.hidden"], gradient_steps=steps, **pooling)
+
+
+def _target(policy: Policy, log: Log, problem: Problem) -> Tensor:
+    """[T, S, A] the policy in the log's states. The log's first actions are the policy's own."""
+    states = log.states if policy.has_vectors else policy.state_numbers(log.states)
+    known = len(policy.description.actions)
+    allowed = None if log.available is None else log.available[:, :known]
+    if allowed is not None and not allowed.any(1).all():
+        raise InputError(
+            f"{log.source} has a state where none of the policy's actions is available"
+        )
+    target = problem.zeros(problem.horizon or 1, problem.states, problem.actions)
+    for step, table in enumerate(target):
+        decisions = policy.decide(states, np.full(len(states), step), allowed, evidence=False)
+        table[:, :known] = torch.from_numpy(decisions.probability)
+    return target
+
+
+def _bootstrap(
+    log: Log, problem: Problem, learner: Learner, target: Tensor, replicates: int, seed: int
+) -> Iterator[Floats]:
+    """Estimates, first on the log as it is, and then with random weights on its episodes.
+
+    The weights are exponential (Rubin's Bayesian bootstrap). Resampling would drop episodes,
+    and with them rare pairs whose values the estimate needs.
+    """
+    pair, rng = log.state * problem.actions + log.action, stream("bootstrap", seed)
+    work = len(pair) + (problem.available.numel() + learner.working_numbers(problem, 1)) // 20
+    width = max(1, _CHUNK_ROWS // work)
+    for first in range(0, replicates + 1, width):
+        numbers = range(first, min(first + width, replicates + 1))
+        parts, starts = [], []
+        for number in numbers:
+            weights = rng.exponential(size=log.episodes) if number else np.ones(log.episodes)
+            rows = log_rows(log, pair, log.next_state, weights[log.episode])
+            parts.append(rows._replace(dataset=rows.dataset + number - first))
+            starts.append(encoding.start_distribution(log, weights))
+        seeds = [seed * (replicates + 1) + number for number in numbers]
+        data = Transitions.from_rows(problem, seeds, log.episodes, parts)
+        (last,) = deque(ValueIteration(data, learner, NoPenalty(), target), maxlen=1)
+        values = last.values[:, 0].where(last.converged, torch.nan).numpy()
+        yield (values * np.stack(starts)).sum(1)
+
+
+def _spread(replicates: Floats, episodes: int) -> float:
+    """Half the width of a Student interval; infinite with a single episode."""
+    if episodes < 2:
+        return math.inf
+    # This bootstrap's variance is (n - 1) / (n + 1) of the unbiased one.
+    deviation = replicates.std(ddof=1) * math.sqrt((episodes + 1) / (episodes - 1))
+    return float(deviation * stdtrit(min(episodes, len(replicates)) - 1, 0.975))
+
+
+def _label_shift(
+    log: Log, data: Dataset, target: Tensor
+) -> tuple[float, float, tuple[float, float]]:
+    """Follow the policy through the logged transitions.
+
+    Returns the chance that it reaches an unlogged pair, how thinly the log covers its visits
+    (1 plus their chi-squared distance), and how far the unlogged pairs could move its value.
+    """
+    problem, counts = data.problem, data.counts[0]
+    states = torch.from_numpy(encoding.start_distribution(log))
+    visits, off_data, lost, gained = torch.zeros_like(counts), 0.0, 0.0, 0.0
+    for step in range(problem.horizon or round(10 * problem.steps_left())):
+        pairs = states[:, None] * at_step(target, step)
+        low, high = problem.possible_values(step)
+        assumed, leaving = min(max(0, low), high), float(pairs[counts == 0].sum())
+        off_data, visits = off_data + leaving, visits + pairs
+        lost, gained = lost + leaving * (low - assumed), gained + leaving * (high - assumed)
+        states = problem.discount * data.arrivals((pairs / counts).where(counts > 0, 0)[None])[0]
+    shares = visits[counts > 0] / visits.sum()
+    return off_data, float((shares**2 / counts[counts > 0]).sum() * counts.sum()), (lost, gained)
+
+
+def _vector_shift(
+    log: Log, data: Dataset, target: Tensor
+) -> tuple[float, float, tuple[float, float]]:
+    """The share of the policy's choices with no example nearby, and the shift C of one step."""
+    problem, counts, policy = data.problem, data.counts[0], target.mean(0)
+    reached = data.arrivals(torch.ones_like(data.counts))[0]
+    reached += torch.from_numpy(encoding.start_distribution(log)) * log.is_first.sum()
+    chosen = reached[:, None] * policy / reached.sum()
+    probe = stream("probe").choice(problem.states, 2000, p=(reached / reached.sum()).numpy())
+    is_alone = Neighborhoods.of(log).counts(log.states[probe], problem.actions) == 0
+    features = linear_inputs(problem)
+    logged = Covariance(second_moment(features, counts.T / counts.sum()), 1e-6)
+    ratios = torch.linalg.eigvals(logged.solve(second_moment(features, chosen.T))).real
+    return float((policy[probe].numpy() * is_alone).sum(1).mean()), float(ratios.max()), (0, 0)

@@ -1,0 +1,233 @@
+"""A policy learned from a log: its decisions, and the evidence for them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from torch_offrl.applied.support import Neighborhoods
+from torch_offrl.data.columns import Columns, Roles, find_roles
+from torch_offrl.data.formats import TableSource, open_sheet
+from torch_offrl.data.logs import action_sets, read_labels, read_vectors
+from torch_offrl.data.sheets import Flags, Sheet, are_integers
+from torch_offrl.errors import InputError
+from torch_offrl.learning.frozen import UNBOUNDED, FrozenQ
+from torch_offrl.problem import Problem, tie_threshold
+from torch_offrl.randomness import Floats, Ints
+from torch_offrl.settings import Discount, Horizon, NonNegative, Number, Settings
+
+_PIECE = 4096
+
+
+class Description(Settings):
+    """All of a policy that is not an array.
+
+    Attributes:
+        states: The labels, or None if states are vectors.
+        columns: The `columns` that the log was read with.
+        settings: The learner and the penalty, by dotted key.
+        facts: What was measured on the log.
+        notes: What was understood and assumed.
+    """
+
+    actions: list[str]
+    states: list[str] | None
+    state_columns: list[str]
+    columns: Columns
+    horizon: Horizon | None
+    discount: Discount | None
+    reward_range: tuple[Number, Number]
+    can_terminate: bool
+    clip: bool
+    beta: NonNegative
+    needs_available: bool
+    settings: dict[str, Any]
+    facts: dict[str, float | None]
+    notes: list[str]
+
+
+class Decisions(NamedTuple):
+    """For N states, each [N, A]. `samples` counts the logged rows at or near the state."""
+
+    probability: Floats
+    q: Floats
+    uncertainty: Floats
+    samples: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """Made by `fit` or `load_policy`.
+
+    `arrays` holds those of `FrozenQ` under `q/`, and the evidence: `action_counts` [A]; for labels,
+    `counts` [T, S, A] and `available` [S, A]; for vectors, those of `Neighborhoods` under `near/`.
+    """
+
+    description: Description
+    arrays: dict[str, NDArray[Any]]
+
+    @property
+    def estimate(self) -> float:
+        """What the learner believes the policy is worth, after the penalty."""
+        return float(self.description.facts["estimate"] or 0)
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.description.states is None
+
+    def predict(self, states: TableSource | Any, step: int | None = None) -> pd.DataFrame:
+        """A row for each of `states`: a file, a DataFrame, a list of labels, or an array [N, k]."""
+        sheet, roles = self._open(states)
+        columns, about = roles.found["state"], self.description
+        if len(columns) != len(about.state_columns):
+            raise InputError(
+                f"{sheet.source} has {len(columns)} state columns, and the policy was learned "
+                f"with {len(about.state_columns)}"
+            )
+        steps = np.full(len(sheet), step or 0)
+        if about.horizon and step is None and (column := roles.one("step")):
+            steps = sheet.counts(column)
+        if about.horizon and (wrong := (steps < 0) | (steps >= about.horizon)).any():
+            sheet.fail(int(wrong.argmax()), f"the step must be from 0 to {about.horizon - 1}")
+        allowed, echo = None, {}
+        if column := roles.one("available"):
+            codes, sets = action_sets(sheet, column)
+            allowed = np.array([[a in chosen for a in about.actions] for chosen in sets])[codes]
+            sheet.refuse(~allowed.any(1), column, "names no action that the policy knows")
+        elif about.needs_available:
+            raise InputError(f"{sheet.source} needs a column of available actions, as the log had")
+        if self.has_vectors:
+            inputs = read_vectors(sheet, columns)
+        else:
+            codes, names = read_labels(sheet, columns)
+            inputs, echo = self.state_numbers(names)[codes], {"state": _typed(names)[codes]}
+        return pd.DataFrame(echo | self._choices(self.decide(inputs, steps, allowed)))
+
+    def _open(self, states: Any) -> tuple[Sheet, Roles]:
+        if not isinstance(states, str | os.PathLike | pd.DataFrame | Mapping):
+            states = {"state": states}
+        named = self.description.columns.model_dump(include={"step", "state", "available"})
+        sheet = open_sheet(states, Columns(**named).header_score)
+        return sheet, find_roles(sheet, Columns(**named), ["state"], names_are_optional=True)
+
+    def preferred(self, decisions: Decisions) -> Ints:
+        """[N] each state's best action. Among ties it is the most logged, there and then overall."""
+        overall = self.arrays["action_counts"] / (self.arrays["action_counts"].sum() + 1)
+        best: Ints = np.where(decisions.probability > 0, decisions.samples + overall, -1).argmax(1)
+        return best
+
+    def _choices(self, decisions: Decisions) -> dict[str, Any]:
+        action = self.preferred(decisions)
+        probability, q, uncertainty, samples = (
+            table[np.arange(len(action)), action] for table in decisions
+        )
+        return {
+            "action": _typed(self.description.actions)[action],
+            "probability": probability,
+            "q": q,
+            "uncertainty": uncertainty,
+            "supported": samples > 0,
+            "samples": samples.astype(np.int64),
+        }
+
+    def state_numbers(self, labels: NDArray[np.object_]) -> Ints:
+        """-1 for a label that the log did not have."""
+        return self._state_index.get_indexer(pd.Index(labels, dtype=object))
+
+    def decide(
+        self, states: NDArray[Any], steps: Ints, allowed: Flags | None = None, evidence: bool = True
+    ) -> Decisions:
+        """For vectors [N, k] or state numbers [N]. Vectors get no `samples` without `evidence`."""
+        shape = (len(states), len(self.description.actions))
+        found = Decisions(*np.zeros((4, *shape)))
+        if allowed is None:
+            allowed = np.ones(shape, dtype=bool)
+            if not self.has_vectors:
+                allowed[states >= 0] = self.arrays["available"][states[states >= 0]]
+        for step in np.unique(steps):
+            at_step = np.flatnonzero(steps == step)
+            for rows in np.split(at_step, range(_PIECE, len(at_step), _PIECE)):
+                inputs = torch.from_numpy(states[rows]), torch.tensor(step)
+                tables = self.module(*inputs, torch.from_numpy(allowed[rows]))
+                for whole, table in zip(found, tables, strict=False):
+                    whole[rows] = table.numpy()
+        found.uncertainty[found.uncertainty > UNBOUNDED / 1e50] = np.inf
+        if not self.has_vectors:
+            counts = self.arrays["counts"]
+            found.samples[:] = counts[steps.clip(max=len(counts) - 1), states]
+            unknown = states < 0
+            found.probability[unknown] = allowed[unknown] / allowed[unknown].sum(1, keepdims=True)
+            found.q[unknown], found.uncertainty[unknown], found.samples[unknown] = np.nan, np.inf, 0
+        elif evidence:
+            found.samples[:] = self._neighborhoods.counts(states, shape[1])
+        return found
+
+    @cached_property
+    def module(self) -> "PolicyModule":
+        arrays = {name: torch.from_numpy(array) for name, array in self._under("q/").items()}
+        return PolicyModule(FrozenQ(arrays), self.description)
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        from torch_offrl.applied.saving import save_policy
+
+        save_policy(self, folder, overwrite)
+
+    def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write a `torch.export` program, which runs without this package."""
+        from torch_offrl.applied.saving import export_policy
+
+        export_policy(self, path, overwrite)
+
+    @cached_property
+    def _state_index(self) -> pd.Index:
+        return pd.Index(self.description.states or [], dtype=object)
+
+    @cached_property
+    def _neighborhoods(self) -> Neighborhoods:
+        stored: dict[str, Any] = self._under("near/")
+        return Neighborhoods(**stored | {"radius": float(stored["radius"])})
+
+    def _under(self, prefix: str) -> dict[str, NDArray[Any]]:
+        return {n.removeprefix(prefix): a for n, a in self.arrays.items() if n.startswith(prefix)}
+
+
+class PolicyModule(nn.Module):
+    """From states, a step and `available` [N, A], to probability, q and uncertainty, each [N, A]."""
+
+    def __init__(self, frozen: FrozenQ, about: Description) -> None:
+        super().__init__()
+        self.frozen, self.beta = frozen, about.beta
+        problem = Problem(
+            available=torch.ones(1, 1, dtype=torch.bool),
+            horizon=about.horizon,
+            discount=1.0 if about.discount is None else about.discount,
+            reward_range=about.reward_range,
+            can_terminate=about.can_terminate,
+        )
+        self.reward_scale = problem.reward_scale
+        steps = range(about.horizon or 1)
+        limits = [problem.possible_values(h) if about.clip else (-np.inf, np.inf) for h in steps]
+        self.register_buffer("limits", torch.tensor(limits, dtype=torch.float64))
+
+    def forward(self, states: Tensor, step: Tensor, available: Tensor) -> tuple[Tensor, ...]:
+        regression, uncertainty = self.frozen(states, step)
+        is_unbounded = (uncertainty > UNBOUNDED / 1e50) & (self.beta > 0)
+        pessimistic = (regression - self.beta * uncertainty).masked_fill(is_unbounded, -torch.inf)
+        offered = pessimistic.masked_fill(~available, -torch.inf)
+        chosen = ((offered >= tie_threshold(offered, self.reward_scale)) & available).double()
+        limits = self.get_buffer("limits")
+        low, high = limits.index_select(0, step.clamp(max=len(limits) - 1).view(1))[0]
+        return chosen / chosen.sum(-1, keepdim=True), pessimistic.clamp(low, high), uncertainty
+
+
+def _typed(labels: Any) -> NDArray[Any]:
+    """Integers as integers, where all the labels are."""
+    fits = are_integers(labels) and max(map(len, labels)) < 19
+    return np.array([int(label) for label in labels]) if fits else np.array(labels, dtype=object)

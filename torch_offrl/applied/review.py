@@ -1,0 +1,67 @@
+"""Where a policy departs from its log, and the evidence there."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from torch_offrl.applied.policy import Policy
+from torch_offrl.data.logs import Log
+from torch_offrl.randomness import stream
+
+MAX_VECTORS = 5000
+
+
+@dataclass(frozen=True)
+class Review:
+    """Shares are over the log's rows. With a horizon, the policy is that of step 0.
+
+    Attributes:
+        agreement: How often the policy takes the log's usual action in a state.
+        supported: How often its action has been tried there.
+        pairs_tried: The share of the available actions that have.
+        choices: A row per state, the most visited first.
+    """
+
+    agreement: float
+    supported: float
+    pairs_tried: float
+    choices: pd.DataFrame
+
+    @property
+    def departures(self) -> pd.DataFrame:
+        return self.choices[self.choices["policy_action"] != self.choices["usual_action"]]
+
+
+def review(policy: Policy, log: Log) -> Review:
+    """For the log that `policy` was fitted to. Of many vector states, a sample is reviewed."""
+    actions = len(log.actions)
+    pairs = np.bincount(log.state * actions + log.action, minlength=len(log.states) * actions)
+    counts = pairs.reshape(-1, actions)
+    states = np.flatnonzero(counts.any(1))
+    if log.has_vectors:
+        states = np.sort(stream("review").permutation(states)[:MAX_VECTORS])
+    counts, rows = counts[states], np.arange(len(states))
+    allowed = np.ones(counts.shape, bool) if log.available is None else log.available[states]
+    inputs = log.states[states] if log.has_vectors else states
+    decisions = policy.decide(inputs, np.zeros_like(states), allowed)
+    chosen = policy.preferred(decisions)
+    is_usual = counts[rows, chosen] == counts.max(1)
+    usual = np.where(is_usual, chosen, counts.argmax(1))
+
+    labels = log.states[states]
+    if log.has_vectors:
+        labels = np.array([" ".join(f"{x:.4g}" for x in state) for state in labels], dtype=object)
+    table = {"state": labels, "visits": counts.sum(1)}
+    for side, action in (("policy", chosen), ("usual", usual)):
+        table[f"{side}_action"] = log.actions[action]
+        for name in ("samples", "q", "uncertainty"):
+            table[f"{side}_{name}"] = getattr(decisions, name)[rows, action]
+    choices = pd.DataFrame(table).astype({"policy_samples": int, "usual_samples": int})
+    gain = (choices["policy_q"] - choices["usual_q"]).fillna(0)
+    return Review(
+        agreement=float(np.average(is_usual, weights=table["visits"])),
+        supported=float(np.average(table["policy_samples"] > 0, weights=table["visits"])),
+        pairs_tried=float((decisions.samples > 0)[allowed].mean()),
+        choices=choices.iloc[np.lexsort((-gain, -choices["visits"]))],
+    )

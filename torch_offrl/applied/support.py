@@ -1,0 +1,58 @@
+"""Whether the log has anything to say about a state and an action."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from torch_offrl.applied.encoding import standardization
+from torch_offrl.data.logs import Log
+from torch_offrl.randomness import Floats, Ints, stream
+
+MAX_POINTS = 20_000
+# The radius is this many times the distance within which 95% of logged states have a neighbor
+# from another episode.
+RADIUS_FACTOR = 2
+_NEIGHBORS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Neighborhoods:
+    """Logged vector states [N, k], standardized, with the actions [N] taken in them."""
+
+    points: Floats
+    actions: Ints
+    center: Floats
+    spread: Floats
+    radius: float
+
+    @classmethod
+    def of(cls, log: Log) -> "Neighborhoods":
+        center, spread = standardization(log)
+        rows = np.flatnonzero(log.usable)
+        # Distinct pairs come out sorted, so the order of the log's rows does not matter.
+        _, first = np.unique(log.state[rows] * len(log.actions) + log.action[rows], True)
+        rows = stream("support").permutation(rows[first])[:MAX_POINTS]
+        points = (log.states[log.state[rows]] - center) / spread
+        distances, found = KDTree(points).query(points[:2000], range(1, _NEIGHBORS + 1))
+        # A state's neighbors in time are close whatever the coverage, so they do not count.
+        episodes = np.append(log.episode[rows], -1)
+        is_other = (episodes[found] != episodes[: len(found), None]) & np.isfinite(distances)
+        farthest = np.where(np.isfinite(distances), distances, 0).max(1, keepdims=True)
+        nearest = np.where(is_other, distances, farthest).min(1)
+        radius = RADIUS_FACTOR * float(np.quantile(nearest, 0.95))
+        return cls(points, log.action[rows], center, spread, max(radius, 1e-9))
+
+    def counts(self, states: Floats, actions: int) -> Floats:
+        """[N, A] how many of the stored states, up to 30, took each action within the radius."""
+        points, counts = (states - self.center) / self.spread, np.zeros((len(states), actions))
+        for action, tree in self._trees.items():
+            nearest = range(1, _NEIGHBORS + 1)
+            distances, _ = tree.query(points, nearest, distance_upper_bound=self.radius)
+            counts[:, action] = np.isfinite(distances).sum(1)
+        return counts
+
+    @cached_property
+    def _trees(self) -> dict[int, KDTree]:
+        return {int(a): KDTree(self.points[self.actions == a]) for a in np.unique(self.actions)}
