@@ -97,11 +97,11 @@ class Problem:
         return not self.available.all()
 
 
-def tie_threshold(q: Tensor, reward_scale: float) -> Tensor:
+def tie_threshold(q: Tensor, reward_scale: float, tolerance: float = TIE_TOLERANCE) -> Tensor:
     """[..., 1] the least value in `q` [..., A] that ties with the best."""
     best = q.amax(-1, keepdim=True)
     # The second term lets values that are zero up to rounding tie with each other.
-    return best - TIE_TOLERANCE * (best.abs() + 1e-3 * reward_scale)
+    return best - tolerance * (best.abs() + 1e-3 * reward_scale)
 
 
 def policy_average(policy: Tensor, q: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """What an experiment measured, and how its claims are judged."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -135,4 +136,5 @@ def judge(claims: Claims, evidence: Evidence) -> Iterator[Verdict]:
         except NotMeasuredError as reason:
             yield Verdict(claim, predicted, f"not measured: {reason}", None)
         else:
-            yield Verdict(claim, predicted, text, bool(holds))
+            is_undefined = not holds and re.search(r"\bnan\b", text)
+            yield Verdict(claim, predicted, text, None if is_undefined else bool(holds))

@@ -82,5 +82,6 @@ def learner_names(table: pd.DataFrame) -> "pd.Series[str]":
 
 def in_reading_order(summary: pd.DataFrame) -> pd.DataFrame:
     """By size and learner, each naive learner before its penalized forms."""
+    details = [name for name in setting_columns(summary, ["learner", "penalty"]) if "." in name]
     keyed = summary.assign(has_penalty=summary["penalty"] != "none")
-    return keyed.sort_values(["size", "learner", "has_penalty", "penalty", "beta_used"])
+    return keyed.sort_values(["size", "learner", "has_penalty", "penalty", *details, "beta_used"])

@@ -133,9 +133,16 @@ class _Tally:
                 "suboptimality_bound": 2 * self.penalty,
                 "penalty_valid": self.valid.double(),
             }
-        scores = {name: x.where(self.converged, torch.nan) for name, x in scores.items()}
+        # Without clipping, an infinite penalty can make the estimate or the three parts infinite.
+        sound = self.converged & believed.isfinite()
+        scores = {name: x.where(sound, torch.nan) for name, x in scores.items()}
+        if self.truth.target is None:
+            is_defined = (self.intrinsic + self.optimization).isfinite()
+            scores |= {
+                n: scores[n].where(is_defined, torch.nan) for n in ("intrinsic", "optimization")
+            }
         clipped = (self.capped / self.logged).expand_as(believed)
-        return scores | {"clipped_fraction": clipped, "converged": self.converged}
+        return scores | {"clipped_fraction": clipped, "converged": sound}
 
 
 def cloning_values(mdp: MDP, data: Dataset) -> Tensor:

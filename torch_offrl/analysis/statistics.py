@@ -27,6 +27,7 @@ def summarize(results: pd.DataFrame) -> pd.DataFrame:
     is_control = results["task"] == "control"
     overestimation = results["estimate"] - results["value"]
     metric = results["suboptimality"].where(is_control, overestimation.abs())
+    difference = metric - _naive(results, metric)
     rank = metric.groupby(cell).rank(method="first", ascending=False)
     is_worst = rank <= np.ceil(metric.groupby(cell).transform("count") / 10)
     parts = [
@@ -39,11 +40,17 @@ def summarize(results: pd.DataFrame) -> pd.DataFrame:
         .rename("metric"),
         mean_interval(metric, cell, "mean"),
         metric.where(is_worst).groupby(cell).mean().rename("worst_tenth"),
-        mean_interval(metric - _naive(results, metric), cell, "difference"),
+        mean_interval(difference, cell, "difference"),
+        difference.groupby(cell).count().rename("pairs"),
         mean_interval(overestimation, cell, "overestimation"),
         results[list(AVERAGED)].astype(float).groupby(cell).mean(),
     ]
-    return pd.concat(parts, axis="columns").reset_index(drop=True)
+    summary = pd.concat(parts, axis="columns").reset_index(drop=True)
+    # Seeds that all see one log say nothing about the next log.
+    summary.loc[summary["behavior"] == "log", summary.columns.str.endswith(("_low", "_high"))] = (
+        np.nan
+    )
+    return summary
 
 
 def mean_interval(values: "pd.Series[float]", cell: "pd.Series[int]", name: str) -> pd.DataFrame:

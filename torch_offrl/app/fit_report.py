@@ -25,13 +25,12 @@ _EVIDENCE_BINS = {"0": 0, "1": 1, "2-4": 2, "5-9": 5, "10-29": 10, "30+": 30}
 
 def spreadsheet_csv(table: pd.DataFrame) -> bytes:
     """A label that a spreadsheet would run as a formula gets an apostrophe in front."""
-    safe = {
-        name: column.where(~is_formula, "'" + column)
-        for name, column in table.items()
-        if not pd.api.types.is_numeric_dtype(column)
-        for is_formula in [column.str.match(r"[=+\-@\t\r]") & ~column.str.fullmatch(r"-\d+")]
-    }
-    return csv_bytes(table.assign(**safe))
+    safe = table.copy()
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        labels = table[name].astype("str")
+        is_formula = labels.str.match(r"[=+\-@\t\r]") & ~labels.str.fullmatch(r"-\d+")
+        safe[name] = labels.where(~is_formula, "'" + labels)
+    return csv_bytes(safe)
 
 
 def fit_files(fitted: Fitted, checked: Review, log: Log) -> dict[str, bytes | str]:

@@ -15,6 +15,7 @@ from torch_offrl.analysis.results import (
     distinct_rows,
     group_ids,
     learner_names,
+    problem_columns,
     problem_names,
     setting_columns,
 )
@@ -76,6 +77,9 @@ class Gathered:
         summary = summary[cells[: len(summary)].isin(cells[len(summary) :])]
         if summary.empty:
             return summary
+        details = [name for name in problem_columns(summary) if "." in name]
+        summary = summary.assign(first=group_ids(summary, ["instance", "behavior", "task"]))
+        summary = summary.sort_values(["first", *details], kind="stable")
         return summary.assign(problem=problem_names(summary), method=learner_names(summary))
 
     def warnings(self, names: set[str] | None = None) -> list[str]:

@@ -14,7 +14,7 @@ from torch_offrl.app.fit_report import OUTPUTS, fit_files, spreadsheet_csv
 from torch_offrl.app.hydra_bridge import Composer
 from torch_offrl.app.schema import choose, refuse_unknown, typed
 from torch_offrl.applied.evaluation import evaluate as evaluate_on_log
-from torch_offrl.applied.fitting import Fitting
+from torch_offrl.applied.fitting import UNSETTLED, Fitting
 from torch_offrl.applied.review import review
 from torch_offrl.applied.rollouts import rollout
 from torch_offrl.applied.saving import POLICY_FILE, load_policy, refuse_to_replace
@@ -78,6 +78,8 @@ def fit(source: str, out: Path, overrides: Sequence[str], overwrite: bool) -> in
     with tqdm(total=fitting.backups, desc="fitting", delay=2, leave=False, disable=None) as bar:
         fitted = fitting.run(bar.update)
     policy, checked = fitted.policy, review(fitted.policy, log)
+    if UNSETTLED in fitting.notes:
+        print(f"offrl: {UNSETTLED}", file=sys.stderr)
     files = fit_files(fitted, checked, log)
     policy.save(out, overwrite)
     for name, content in files.items():

@@ -5,7 +5,6 @@ import itertools
 import json
 import math
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +20,8 @@ from torch_offrl.benchmark.job import Job
 from torch_offrl.errors import InputError
 
 Axes = dict[str, list[Any]]  # each key with the values that it sweeps over
+_OVERRIDE = re.compile(r"(\S.*?)(?=\s+[+~]*[\w./]+=|$)", re.DOTALL)
+_LIST_KEYS = ("data.size", "penalty.beta", "learner.hidden", "instance.value_range")
 _EXPERIMENT_KEYS = ("sweeps", "experiments")
 # With other values of these, an experiment still asks the same question.
 _SAME_QUESTION = {"experiment", "seeds", "first_seed", "device", "threads"}
@@ -67,11 +68,12 @@ def make_plan(composer: Composer, overrides: Sequence[str], multirun: bool) -> P
     is_sweep = multirun or "MULTIRUN" in str(launcher.hydra.mode) or launcher.get("sweeps")
     for key, values in asked.items():
         if len(values) > 1 and not is_sweep and not launcher.get("experiments"):
-            hint = ", or write a list as [a,b]" if key in ("data.size", "penalty.beta") else ""
+            hint = ", or write a list as [a,b]" if key in _LIST_KEYS else ""
             raise InputError(f"{key} has several values; add -m to sweep over them{hint}")
 
     jobs: dict[str, PlannedJob] = {}
-    never_used = set(asked)
+    given: set[str] = set()
+    used: set[str] = set()
     for experiment, sweep, axes in _sweeps(composer, named, asked, for_hydra):
         if len(jobs) + math.prod(map(len, axes.values())) > MAX_JOBS:
             raise InputError(f"the sweep has more than {MAX_JOBS:,} jobs")
@@ -80,11 +82,16 @@ def make_plan(composer: Composer, overrides: Sequence[str], multirun: bool) -> P
             job, options, unused = _job(composer, experiment, point)
             planned = PlannedJob(job, options, experiment, sweep)
             jobs.setdefault(planned.name, planned)
-            never_used &= unused
+            given, used = given | point.keys(), used | (point.keys() - unused)
     if not jobs:
         raise InputError("the sweep has no jobs")
     planned_jobs = list(jobs.values())
-    notices = [_unused_notice(key, planned_jobs) for key in sorted(never_used)]
+    narrowed = asked.keys() & set(CHOICE_GROUPS)  # then an experiment's own keys may fall away
+    notices = [
+        _unused_notice(key, planned_jobs)
+        for key in sorted(given - used)
+        if key in asked or not narrowed
+    ]
     return Plan(planned_jobs, _out(planned_jobs, asked), launcher, notices)
 
 
@@ -96,18 +103,34 @@ def _sweeps(
     composer: Composer, experiments: Sequence[str | None], asked: Axes, for_hydra: list[str]
 ) -> Iterator[tuple[str | None, str | None, Axes]]:
     """Each experiment's sweeps, with the command line's values in place of their own."""
-    for experiment in experiments:
-        config = composer.compose(_choose_experiment(experiment), for_hydra)
-        for name in config.get("experiments") or [experiment]:
-            config = composer.compose(_choose_experiment(name), for_hydra)
-            params = (config.hydra.sweeper.get("params") or {}).items()
-            shared = dict(composer.parse(f"{key}={value}") for key, value in params)
-            sweeps = {
-                label: shared | dict(map(composer.parse, shlex.split(text)))
-                for label, text in _listed_sweeps(config).items()
-            }
-            for label, axes in _narrowed(sweeps, asked).items():
-                yield name, label, axes | {k: v for k, v in asked.items() if k != "experiment"}
+    for name in dict.fromkeys(_expanded(composer, experiments, for_hydra, [])):
+        config = composer.compose(_choose_experiment(name), for_hydra)
+        params = (config.hydra.sweeper.get("params") or {}).items()
+        shared = dict(composer.parse(f"{key}={value}") for key, value in params)
+        # A space starts a new override only before `key=`, so lists may have spaces.
+        sweeps = {
+            label: shared | dict(map(composer.parse, re.findall(_OVERRIDE, text.strip())))
+            for label, text in _listed_sweeps(config).items()
+        }
+        for label, axes in _narrowed(sweeps, asked).items():
+            yield name, label, axes | {k: v for k, v in asked.items() if k != "experiment"}
+
+
+def _expanded(
+    composer: Composer, names: Sequence[str | None], for_hydra: list[str], within: list[str | None]
+) -> Iterator[str | None]:
+    """The named experiments, with those that list others replaced by them."""
+    for name in names:
+        config = composer.compose(_choose_experiment(name), for_hydra)
+        if "experiment" in config:
+            raise InputError(f"the file of experiment={name} must begin with: # @package _global_")
+        if name in within:
+            raise InputError(f"experiment={name} includes itself")
+        if listed := config.get("experiments"):
+            inner = [listed] if isinstance(listed, str) else listed
+            yield from _expanded(composer, inner, for_hydra, [*within, name])
+        else:
+            yield name
 
 
 def _listed_sweeps(config: DictConfig) -> dict[str | None, str]:
@@ -144,7 +167,7 @@ def _job(
 
 
 def _unused_notice(key: str, jobs: list[PlannedJob]) -> str:
-    group = key.split(".")[0]
+    group = "task" if key == "target" else key.split(".")[0]
     names = {str(planned.job.description()[group]) for planned in jobs}
     chosen = f"{group}={','.join(sorted(names))}"
     if group == "instance":

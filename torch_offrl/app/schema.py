@@ -56,7 +56,8 @@ def parse_config(config: dict[str, Any]) -> tuple[Job, RunOptions, set[str]]:
         fields[group], left_out = choose(group, given)
         unused |= left_out
     options = {key: config[key] for key in RunOptions.model_fields if key in config}
-    return typed(Job, fields, ""), typed(RunOptions, options, ""), unused
+    job = typed(Job, fields, "")
+    return job, typed(RunOptions, options, ""), unused | (set() if job.uses_target else {"target"})
 
 
 def choose(group: str, given: dict[str, Any]) -> tuple[Choice, set[str]]:
@@ -132,6 +133,7 @@ def typed(kind: type[_Typed], given: dict[str, Any], prefix: str) -> _Typed:
             choice = f"{prefix[:-1]}={kind.name}: " if issubclass(kind, Choice) else ""
             raise InputError(choice + reason) from None
         key = f"{prefix}{first['loc'][0]}"
+        reason += ", or theory" if key == "penalty.beta" and "valid number" in reason else ""
         if first["type"] == "missing":
             raise InputError(f"{key} must be given") from None
         raise InputError(f"{key}={given[str(first['loc'][0])]}: {reason}") from None

@@ -13,7 +13,8 @@ from torch_offrl.app.gathering import Gathered
 MAX_PRINTED_ROWS = 50
 LEGEND = (
     "± is a 95% interval over seeds. 'vs naive' is the paired difference from the same learner "
-    "with no penalty: below zero, pessimism wins."
+    "with no penalty: below zero, pessimism wins. 'clipped' is the share of the log whose value "
+    "was cut down to the cap, which can hide divergence."
 )
 VERDICT_WORDS = {True: "holds", False: "FAILS"}
 
@@ -43,10 +44,12 @@ def problem_tables(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
                 + (f" ({row['diverged']} diverged)" if row["diverged"] else ""),
                 row["metric"].replace("_", " "): _with_margin(row, "mean"),
                 "worst tenth": number(row["worst_tenth"]),
-                "vs naive": _with_margin(row, "difference", "+"),
+                "vs naive": _with_margin(row, "difference", "+")
+                + (f" ({row['pairs']} pairs)" if 0 < row["pairs"] < row["seeds"] else ""),
                 "estimate": number(row["estimate"]),
                 "value": number(row["value"]),
                 "cloning": number(row["cloning_value"]),
+                "clipped": f"{row['clipped_fraction']:.0%}",
             }
             for row in rows.to_dict("records")
         ]

@@ -94,9 +94,8 @@ def evaluate(
     measure = _vector_shift if policy.has_vectors else _label_shift
     off_data, shift, (lost, gained) = measure(read, data, target)
     if off_data > MAX_OFF_DATA:
-        widened = "" if policy.has_vectors else "; the interval allows for any value there"
         warnings.append(
-            f"the policy leaves the data: {off_data:.0%} of its {_UNIT[policy.has_vectors]}{widened}"
+            f"the policy leaves the data: {off_data:.0%} of its {_UNIT[policy.has_vectors]}"
         )
     if shift > MAX_SHIFT:
         warnings.append(
@@ -110,14 +109,16 @@ def evaluate(
         float(low),
         float(high),
         encoding.average_return(read, about.horizon, discount),
-        f"{learner.name} fitted Q-evaluation on {read.episodes:,} episodes, {replicates} replicates",
+        f"{learner.name} fitted Q-evaluation on {read.episodes:,} episodes, "
+        f"{replicates} replicates",
         tuple(warnings),
     )
 
 
 _UNIT = {
     True: "choices have no logged example nearby",
-    False: "episodes reach an action that this log never tried there",
+    False: "episodes reach an action that this log never tried there, "
+    "and the interval allows for any value from there on",
 }
 
 
@@ -131,8 +132,8 @@ def _evaluator(policy: Policy) -> Learner:
         return Linear(
             tolerance=1e-6, **{key: settings[f"learner.{key}"] for key in keys}, **pooling
         )
-    steps = settings["learner.gradient_steps"]
-    return Neural(hidden=settings["learner.hidden"], gradient_steps=steps, **pooling)
+    keys = ("hidden", "gradient_steps", "learning_rate")
+    return Neural(**{key: settings[f"learner.{key}"] for key in keys}, **pooling)
 
 
 def _target(policy: Policy, log: Log, problem: Problem) -> Tensor:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,8 @@ from torch_offrl.learning.penalties import Penalty
 from torch_offrl.problem import Problem
 from torch_offrl.tensors import moved
 
+UNSETTLED = "warning: the network's values had not settled; try a higher learner.max_iterations"
+
 
 def fit(
     log: TableSource,
@@ -56,7 +59,11 @@ def fit(
     )
     named = Columns.model_validate(columns or {})
     read = read_log(log, named, vectors=False if isinstance(learner, Tabular) else None)
-    return Fitting(read, named, settings, device).run().policy
+    policy = Fitting(read, named, settings, device).run().policy
+    for note in policy.description.notes:
+        if note == UNSETTLED or "left out" in note:
+            warnings.warn(note.partition(": ")[2], stacklevel=2)
+    return policy
 
 
 @dataclass(frozen=True)
@@ -73,8 +80,8 @@ class Fitting:
     def __init__(self, log: Log, columns: Columns, settings: FitSettings, device: Device) -> None:
         self.log, self.columns, self.notes = log, columns, log.describe()
         self.problem = problem = encoding.observed(self._problem(settings), log)
-        self.learner = complete_learner(settings.learner, log)
-        self.penalty = complete_penalty(settings.penalty, self.learner, problem.reward_scale)
+        self.learner = complete_learner(settings.learner, log, problem)
+        self.penalty = complete_penalty(settings.penalty, self.learner, problem)
         self.pooled = self.learner.pools(problem)
         members = self.penalty.ensemble(problem)
         kept = 0 if log.has_vectors else problem.horizon or 1
@@ -122,7 +129,8 @@ class Fitting:
     def run(self, advance: Callable[[], object] = lambda: None) -> Fitted:
         starts = self.iteration.betas.new_tensor(encoding.start_distribution(self.log))
         history: dict[str, list[float]] = {"estimate": [], "loss": []}
-        steps, converged = [], True
+        steps: list[dict[str, Tensor]] = []
+        converged = True
         for estimate in self.iteration:
             history["estimate"].append(
                 float(estimate.values[0, 0][starts > 0] @ starts[starts > 0])
@@ -132,7 +140,10 @@ class Fitting:
                 steps.insert(0, self._frozen(estimate))
                 converged &= bool(estimate.converged)
             advance()
-        if not (converged and estimate.converged):
+        is_settled = converged and bool(estimate.converged)
+        if not is_settled and self._is_only_jitter(estimate):
+            self.notes.append(UNSETTLED)
+        elif not is_settled:
             raise InputError(
                 "the fit did not converge, so there is no policy; try a lower discount, "
                 "a higher learner.ridge or learner.max_iterations, or learner.clip=true"
@@ -142,15 +153,21 @@ class Fitting:
         description = self._description(history["estimate"][-1])
         return Fitted(Policy(description, arrays | self._shared_arrays()), history)
 
+    def _is_only_jitter(self, last: Estimate) -> bool:
+        """Whether a clipped network with a discount was merely still moving at the end."""
+        is_bounded = self.learner.clip and bool(last.values.isfinite().all())
+        return is_bounded and last.loss is not None and self.problem.horizon is None
+
     def _frozen(self, estimate: Estimate) -> dict[str, Tensor]:
-        model = self.iteration.model
+        model, allowed = self.iteration.model, self.iteration.allowed
+        arrays = {"allowed": torch.zeros(()) if allowed is None else allowed.cpu().reshape(())}
         if self.log.has_vectors:
-            return {name: array.cpu() for name, array in model.layers().items()}
+            return arrays | {name: array.cpu() for name, array in model.layers().items()}
         # With no penalty the elliptical width is still reported, as no data is no certainty.
         width = (
             self.penalty.uncertainty(model, model(model.inputs)) if model.members else model.width()
         )
-        return {
+        return arrays | {
             "regression": estimate.regression[0, 0].cpu(),
             "uncertainty": width[0, 0].clamp(max=UNBOUNDED).cpu(),
         }

@@ -100,9 +100,12 @@ class Policy:
         if column := roles.one("available"):
             codes, sets = action_sets(sheet, column)
             allowed = np.array([[a in chosen for a in about.actions] for chosen in sets])[codes]
-            sheet.refuse(~allowed.any(1), column, "names no action that the policy knows")
+            sheet.refuse(
+                np.asarray(~allowed.any(1)), column, "names no action that the policy knows"
+            )
         elif about.needs_available:
             raise InputError(f"{sheet.source} needs a column of available actions, as the log had")
+        inputs: NDArray[Any]
         if self.has_vectors:
             inputs = read_vectors(sheet, columns)
         else:
@@ -118,7 +121,7 @@ class Policy:
         return sheet, find_roles(sheet, Columns(**named), ["state"], names_are_optional=True)
 
     def preferred(self, decisions: Decisions) -> Ints:
-        """[N] each state's best action. Among ties it is the most logged, there and then overall."""
+        """[N] each state's best action: among ties, the most logged there, and then overall."""
         overall = self.arrays["action_counts"] / (self.arrays["action_counts"].sum() + 1)
         best: Ints = np.where(decisions.probability > 0, decisions.samples + overall, -1).argmax(1)
         return best
@@ -192,14 +195,15 @@ class Policy:
     @cached_property
     def _neighborhoods(self) -> Neighborhoods:
         stored: dict[str, Any] = self._under("near/")
-        return Neighborhoods(**stored | {"radius": float(stored["radius"])})
+        stored["radius"] = float(stored["radius"])
+        return Neighborhoods(**stored)
 
     def _under(self, prefix: str) -> dict[str, NDArray[Any]]:
         return {n.removeprefix(prefix): a for n, a in self.arrays.items() if n.startswith(prefix)}
 
 
 class PolicyModule(nn.Module):
-    """From states, a step and `available` [N, A], to probability, q and uncertainty, each [N, A]."""
+    """From states, a step and `available` [N, A], to probability, q and uncertainty [N, A]."""
 
     def __init__(self, frozen: FrozenQ, about: Description) -> None:
         super().__init__()
@@ -219,7 +223,8 @@ class PolicyModule(nn.Module):
     def forward(self, states: Tensor, step: Tensor, available: Tensor) -> tuple[Tensor, ...]:
         regression, uncertainty = self.frozen(states, step)
         is_unbounded = (uncertainty > UNBOUNDED / 1e50) & (self.beta > 0)
-        pessimistic = (regression - self.beta * uncertainty).masked_fill(is_unbounded, -torch.inf)
+        excess = (uncertainty - self.frozen.at_step("allowed", step)).clamp(min=0)
+        pessimistic = (regression - self.beta * excess).masked_fill(is_unbounded, -torch.inf)
         offered = pessimistic.masked_fill(~available, -torch.inf)
         chosen = ((offered >= tie_threshold(offered, self.reward_scale)) & available).double()
         limits = self.get_buffer("limits")

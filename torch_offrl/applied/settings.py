@@ -1,20 +1,18 @@
 """What a user says about a log, and what is assumed where they do not."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self, TypeVar
 
 from pydantic import Field, InstanceOf, model_validator
 
 from torch_offrl.data.logs import Log
 from torch_offrl.errors import InputError
 from torch_offrl.learning.learners import Learner, Neural, Tabular
-from torch_offrl.learning.penalties import Elliptical, Ensemble, Penalty
+from torch_offrl.learning.penalties import Elliptical, Ensemble, NoPenalty, Penalty
+from torch_offrl.problem import Problem
 from torch_offrl.settings import Discount, Horizon, Number, Seed, Settings
 
+_Chosen = TypeVar("_Chosen", bound=Settings)
 USUAL_DISCOUNT = 0.99
-# The elliptical beta for networks, in widths of the reward range. Their targets are far noisier
-# than the rewards, and at 1 the penalty is too weak to keep the policy near the data.
-NETWORK_BETA = 20
-ENSEMBLE_BETA = 5
 
 
 class FitSettings(Settings):
@@ -44,21 +42,34 @@ def usual_learner(log: Log) -> type[Learner]:
     return Neural if log.has_vectors else Tabular
 
 
-def complete_learner(learner: Learner | None, log: Log) -> Learner:
+def complete_learner(learner: Learner | None, log: Log, problem: Problem) -> Learner:
     learner = learner or usual_learner(log)()
-    # With ridge 0, an action that was never tried has an infinite penalty at any reward scale.
-    return _with_defaults(learner, ridge=0.0) if isinstance(learner, Tabular) else learner
+    if isinstance(learner, Tabular):
+        # An action that was never tried then has an infinite penalty, at any reward scale.
+        return _with_defaults(learner, ridge=0.0)
+    if isinstance(learner, Neural) and problem.horizon is None:
+        # Every iteration passes over the whole log, which is larger than a benchmark's table.
+        iterations = max(50, round(3 * problem.steps_left()))
+        return _with_defaults(learner, max_iterations=iterations, gradient_steps=15)
+    if isinstance(learner, Neural):  # few regressions, so each must train for longer
+        return _with_defaults(learner, gradient_steps=max(25, round(500 / problem.steps_left())))
+    return learner
 
 
-def complete_penalty(penalty: Penalty | None, learner: Learner, reward_scale: float) -> Penalty:
-    penalty, is_network = penalty or Elliptical(), isinstance(learner, Neural)
-    if isinstance(penalty, Ensemble):
-        return _with_defaults(penalty, beta=(ENSEMBLE_BETA if is_network else 1.0,))
-    if isinstance(penalty, Elliptical):
-        return _with_defaults(penalty, beta=(reward_scale * (NETWORK_BETA if is_network else 1),))
-    return penalty
+def complete_penalty(penalty: Penalty | None, learner: Learner, problem: Problem) -> Penalty:
+    penalty = penalty or Elliptical()
+    if isinstance(penalty, NoPenalty):
+        return penalty
+    is_ensemble = isinstance(penalty, Ensemble)
+    unit = 1.0 if is_ensemble else problem.reward_scale  # members' noise has that unit already
+    if not isinstance(learner, Neural):
+        return _with_defaults(penalty, beta=(unit,))
+    # A network's errors scale with the values, not the rewards. The allowance makes such a large
+    # beta safe; docs/policies.md has the measurements.
+    weight = max(1, (0.05 if is_ensemble else 0.3) * problem.steps_left())
+    return _with_defaults(penalty, beta=(round(weight, 6) * unit,), allowance=1.0)
 
 
-def _with_defaults(settings: Any, **defaults: object) -> Any:
+def _with_defaults(settings: _Chosen, **defaults: object) -> _Chosen:
     unset = {key: value for key, value in defaults.items() if key not in settings.model_fields_set}
     return settings.model_copy(update=unset)

@@ -38,7 +38,9 @@ class Neighborhoods:
         distances, found = KDTree(points).query(points[:2000], range(1, _NEIGHBORS + 1))
         # A state's neighbors in time are close whatever the coverage, so they do not count.
         episodes = np.append(log.episode[rows], -1)
-        is_other = (episodes[found] != episodes[: len(found), None]) & np.isfinite(distances)
+        is_other = (episodes[found] != episodes[: len(points[:2000])].reshape(-1, 1)) & np.isfinite(
+            distances
+        )
         farthest = np.where(np.isfinite(distances), distances, 0).max(1, keepdims=True)
         nearest = np.where(is_other, distances, farthest).min(1)
         radius = RADIUS_FACTOR * float(np.quantile(nearest, 0.95))

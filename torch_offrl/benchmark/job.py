@@ -68,7 +68,9 @@ class Job(Settings):
     @model_validator(mode="after")
     def _log_replaces_sampling(self) -> Self:
         sampled = self.data.model_copy(update={"path": None}) != Data() or self.behavior
-        if self.data.path and (sampled or self.target == "behavior"):
+        if self.data.path and self.target == "behavior":
+            raise InputError("target=behavior is not known for a log")
+        if self.data.path and sampled:
             raise InputError(
                 "data.path is a finished log, so behavior and the other data keys cannot be set"
             )
@@ -126,7 +128,7 @@ class Job(Settings):
 
 
 def _as_cell(value: object) -> object:
-    if isinstance(value, Path):  # a file is what it holds, wherever it lies
+    if isinstance(value, Path):  # a file is its contents and its name, wherever it lies
         with value.open("rb") as file:
-            return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+            return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:12]} {value.name}"
     return json.dumps(value, sort_keys=True) if isinstance(value, tuple | dict) else value

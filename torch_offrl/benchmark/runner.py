@@ -3,18 +3,19 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import TypeAdapter
 
 from torch_offrl.analysis.diagnostics import diagnose as diagnose_data
 from torch_offrl.analysis.lspe_error import lspe_error
 from torch_offrl.analysis.results import COLUMNS, FLAGS, beta_label
 from torch_offrl.analysis.scores import Truth, cloning_values, score
 from torch_offrl.analysis.traces import Trace
-from torch_offrl.benchmark.job import Job
+from torch_offrl.benchmark.job import Job, Size
 from torch_offrl.benchmark.limits import MAX_ROWS, require_memory
 from torch_offrl.benchmark.setting import Setting
 from torch_offrl.data.dataset import Dataset
@@ -61,6 +62,8 @@ class ChunkResult:
 
 
 def choose_device(name: Device) -> torch.device:
+    if name not in get_args(Device):
+        raise InputError(f"device must be auto, cpu or cuda, not {name!r}")
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError("device=cuda, but torch finds no GPU here")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
@@ -212,10 +215,12 @@ def diagnose(job: Job) -> pd.DataFrame:
     return Runner(job).diagnose()
 
 
-def sample(job: Job, size: int | None = None) -> Dataset:
+def sample(job: Job, size: float | None = None) -> Dataset:
     """The very datasets that `run` gives the learner at `size`, by default the job's first."""
     runner = Runner(job)
-    size = size or runner.setting.sizes[0]
-    numbers = job.seeds * runner.setting.source.numbers(size)
+    count: int = (
+        runner.setting.sizes[0] if size is None else TypeAdapter(Size).validate_python(size)
+    )
+    numbers = job.seeds * runner.setting.source.numbers(count)
     require_memory(numbers, "the data of all seeds", "seeds or data.size")
-    return runner.sample(size, job.seed_range)
+    return runner.sample(count, job.seed_range)

@@ -14,6 +14,7 @@ from torch_offrl.data.recorded import instance_rows
 from torch_offrl.data.sources import BestEpisodes, Episodes, Mixture, Recorded, Source
 from torch_offrl.errors import InputError
 from torch_offrl.instances.base import Instance
+from torch_offrl.mdp.noise import GaussianNoise
 from torch_offrl.mdp.solver import optimal_policy
 
 
@@ -35,7 +36,14 @@ class Setting:
     @property
     def notes(self) -> tuple[str, ...]:
         """What was assumed or left out in reading the log."""
-        return self._log[1].notes if self.job.data.path else ()
+        if not self.job.data.path:
+            return ()
+        log, (low, high) = self._log[1], self.mdp.problem.reward_range
+        outside = int(((log.reward < low) | (log.reward > high)).sum())
+        if outside and not isinstance(self.mdp.noise, GaussianNoise):
+            span = f"[{low:g}, {high:g}]"
+            return (*log.notes, f"{outside:,} logged rewards are outside the instance's {span}")
+        return log.notes
 
     @cached_property
     def source(self) -> Source:
@@ -82,7 +90,7 @@ class Setting:
         assert path is not None
         require_memory(3 * path.stat().st_size, f"reading {path}", "the length of the log")
         log = read_log(path, Columns(), vectors=False)
-        return Recorded(self.mdp, instance_rows(log, self.mdp.problem)), log
+        return Recorded(self.mdp, instance_rows(log, self.mdp)), log
 
 
 def _largest_key(instance: Instance) -> str:

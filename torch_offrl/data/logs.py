@@ -158,7 +158,8 @@ def holds_vectors(sheet: Sheet, columns: Sequence[str]) -> bool:
 def read_vectors(sheet: Sheet, columns: Sequence[str], needed: Flags | bool = True) -> Floats:
     """[N, k] rounded to float32, so that text and binary copies of a log agree."""
     parts = [sheet.numbers(name, needed).astype(np.float32) for name in columns]
-    return np.stack(parts, 1).astype(float) + 0.0  # which turns -0 into 0
+    vectors: Floats = np.stack(parts, 1).astype(float) + 0.0  # which turns -0 into 0
+    return vectors
 
 
 def read_labels(sheet: Sheet, columns: Sequence[str], needed: Flags | bool = True) -> Labels:
@@ -246,7 +247,7 @@ def _left_out(sheet: Sheet, lost: Flags, truncated: Flags, timeline: Timeline) -
     }
     return [
         f"{rows.sum():,} {kind} had no successor and were left out "
-        f"(the first at {sheet.unit} {sheet.table.index[rows.argmax()]})"
+        f"(the first at {sheet.unit} {sheet.table.index[int(rows.argmax())]})"
         for kind, rows in kinds.items()
         if rows.any()
     ]

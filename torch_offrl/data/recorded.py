@@ -5,7 +5,7 @@ import numpy as np
 from torch_offrl.data.dataset import Rows
 from torch_offrl.data.logs import Log
 from torch_offrl.errors import InputError
-from torch_offrl.problem import Problem
+from torch_offrl.mdp.model import MDP
 from torch_offrl.randomness import Floats, Ints
 
 
@@ -19,8 +19,9 @@ def log_rows(log: Log, pair: Ints, next_state: Ints, weights: Floats | None = No
     return rows if log.usable.all() else rows.select(log.usable)
 
 
-def instance_rows(log: Log, problem: Problem) -> Rows:
-    """The rows of a log whose states and actions are a known problem's numbers."""
+def instance_rows(log: Log, mdp: MDP) -> Rows:
+    """The rows of a log whose states and actions are a known MDP's numbers."""
+    problem = mdp.problem
 
     def numbered(names: np.ndarray, limit: int, **columns: Ints) -> Ints:
         numbers = np.array([int(n) if n.isdecimal() and int(n) < limit else -1 for n in names])
@@ -42,4 +43,10 @@ def instance_rows(log: Log, problem: Problem) -> Rows:
     if not (allowed := problem.available.numpy()[state, action]).all():
         row = int(allowed.argmin())
         log.places.fail(row, f"action {action[row]} is not available in state {state[row]}")
+    if (
+        unflagged := log.usable & ~log.terminated & mdp.terminal.numpy()[states[log.next_state]]
+    ).any():
+        log.places.fail(
+            int(unflagged.argmax()), "next_state is terminal, but the row is not terminated"
+        )
     return log_rows(log, state * problem.actions + action, states[log.next_state])

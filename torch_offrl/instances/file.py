@@ -175,6 +175,7 @@ class _Arrays:
     def _reward_range(self, rewards: Floats, used: NDArray[np.bool_]) -> tuple[float, float]:
         if "reward_range" in self.stored:
             low, high = self._take("reward_range", (2,))
+            _refuse(low > high, "reward_range", "must be [low, high]")
         elif self._is_noisy():
             low, high = 0, 1
         else:  # rounded outward, so as to tell the learner little about the true rewards

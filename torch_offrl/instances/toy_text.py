@@ -12,6 +12,7 @@ from torch_offrl.errors import InputError
 from torch_offrl.instances.base import Grid, TimedInstance, solving_numbers
 from torch_offrl.mdp.dynamics import TabularDynamics
 from torch_offrl.mdp.model import MDP
+from torch_offrl.mdp.solver import optimal_values
 from torch_offrl.problem import Problem
 from torch_offrl.settings import Horizon, Number
 
@@ -47,6 +48,13 @@ class Gymnasium(TimedInstance):
     def model_post_init(self, context: object) -> None:
         if self.value_range and self.value_range[0] > self.value_range[1]:
             raise ValueError("value_range must be [low, high]")
+        if "max_episode_steps" in self.kwargs:
+            raise ValueError("set instance.horizon instead of max_episode_steps")
+        if self.kwargs.get("map_name", "") is None and not self.kwargs.get("desc"):
+            raise ValueError("a random map would differ from job to job; give one as kwargs.desc")
+        for key, value in self.kwargs.items():
+            if key.startswith("is_") and not isinstance(value, int):
+                raise ValueError(f"kwargs.{key} must be true or false")
 
     def numbers(self) -> int:
         table = self._environment().P
@@ -71,6 +79,8 @@ class Gymnasium(TimedInstance):
         probability, arrival, reward, flagged = torch.from_numpy(padded).unbind(-1)
         next_state, possible = arrival.long(), probability > 0
         initial = torch.from_numpy(np.append(environment.initial_state_distrib, 0.0))
+        if not ((probability >= 0).all() and initial.sum().isclose(initial.new_ones(()))):
+            raise InputError(f"{self.id} has invalid probabilities with kwargs={self.kwargs}")
 
         # Gymnasium flags the transition, not the state. A state is terminal if episodes are
         # there only when they end; any other ending moves to the spare state.
@@ -85,7 +95,7 @@ class Gymnasium(TimedInstance):
         states += int(needs_spare.any())
 
         rewards = reward[:states][possible[:states] & ~terminal[:states, None, None]]
-        return MDP(
+        mdp = MDP(
             problem=Problem(
                 available=torch.ones(states, actions, dtype=torch.bool),
                 reward_range=(float(rewards.min()), float(rewards.max())),
@@ -99,6 +109,11 @@ class Gymnasium(TimedInstance):
             initial=initial[:states],
             terminal=terminal[:states],
         )
+        if self.value_range:
+            (low, high), values = self.value_range, optimal_values(mdp).table[:, ~mdp.terminal]
+            if values.min() < low - 1e-9 or values.max() > high + 1e-9:
+                raise InputError(f"instance.value_range=[{low:g},{high:g}] leaves out true values")
+        return mdp
 
     def _value_range(self) -> tuple[float, float] | None:
         return self.value_range

@@ -1,5 +1,6 @@
 """A trained Q-function as plain arrays, which can be saved, and exported with its penalty."""
 
+import functools
 from collections.abc import Mapping
 
 from torch import Tensor, nn
@@ -11,7 +12,8 @@ UNBOUNDED = 1e150
 class FrozenQ(nn.Module):
     """Called with states [N] or [N, k] and a step, it gives Qbar and the uncertainty, each [N, A].
 
-    `arrays` holds either tables over state numbers:
+    `arrays` holds `allowed` [T], the uncertainty that is not penalized, and either tables
+    over state numbers:
 
         regression, uncertainty    [T, S, A]
 
@@ -32,10 +34,11 @@ class FrozenQ(nn.Module):
         for name, array in arrays.items():
             self.register_buffer(name, array)
 
-    def forward(self, states: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
-        def now(name: str) -> Tensor:
-            return self.get_buffer(name).index_select(0, step.clamp(max=self.steps - 1).view(1))[0]
+    def at_step(self, name: str, step: Tensor) -> Tensor:
+        return self.get_buffer(name).index_select(0, step.clamp(max=self.steps - 1).view(1))[0]
 
+    def forward(self, states: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+        now = functools.partial(self.at_step, step=step)
         if not self.layers:
             return now("regression")[states], now("uncertainty")[states]
         features = (states.float().double() - self.get_buffer("center")) / self.get_buffer("spread")

@@ -6,6 +6,7 @@ Naive and pessimistic value iteration, LSVI, LSPE and fitted Q-evaluation are al
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -58,6 +59,7 @@ class ValueIteration:
     ) -> None:
         self.data, self.learner, self.penalty, self.target = data, learner, penalty, target
         self.problem = data.problem
+        self.allowed: Tensor | None = None  # the penalty's allowance in the last backup
         self.model = learner.model(data, len(penalty.betas), penalty.ensemble(self.problem))
         self.betas = self.problem.zeros().new_tensor(penalty.weights(data, self.model.dim))
 
@@ -84,7 +86,11 @@ class ValueIteration:
         self.model.regress(target_sums)
         member_q = self.model(self.model.inputs)
         regression = member_q.mean(2) if self.model.members else member_q[:, :, 0]
-        uncertainty = self.penalty.uncertainty(self.model, member_q).expand_as(regression)
+        uncertainty = self.penalty.uncertainty(self.model, member_q)
+        self.allowed = self.penalty.allowed(uncertainty, self.model.counts)
+        if self.allowed is not None:
+            uncertainty = (uncertainty - self.allowed).clamp_(min=0)
+        uncertainty = uncertainty.expand_as(regression)
         penalty = torch.mul(
             self.betas[:, None, None], uncertainty, out=torch.empty_like(regression)
         )
@@ -98,11 +104,26 @@ class ValueIteration:
             policy = at_step(self.target, step).expand_as(pessimistic)
         q = self._clip(step, pessimistic)
         values = policy_average(policy, q if self.learner.clip else q.where(policy > 0, 0))
-        finite = values.sum(-1).isfinite()
+        if self._is_unbounded:
+            # Minus infinity is the honest value of a state without data. It spoils a fit only
+            # through a target, which the regression then shows, so keep it out of other sums.
+            finite = regression.sum((-2, -1)).isfinite()
+            carried = values.where(self._is_reached, 0)
+        else:
+            finite, carried = values.sum(-1).isfinite(), values
         estimate = Estimate(step, regression, penalty, q, policy, values, finite, self.model.loss)
         if self.penalty.separate_targets:
             return estimate, policy_average(policy[:, :, None], self._clip(step, member_q))
-        return estimate, values[:, :, None]
+        return estimate, carried[:, :, None]
+
+    @property
+    def _is_unbounded(self) -> bool:
+        return self.learner.ridge == 0 and not self.learner.clip
+
+    @cached_property
+    def _is_reached(self) -> Tensor:
+        """[D, 1, S] the states whose values some target uses."""
+        return self.data.arrivals(torch.ones_like(self.data.counts))[:, None] > 0
 
     def _clip(self, step: int, q: Tensor) -> Tensor:
         return q.clamp(*self.problem.possible_values(step)) if self.learner.clip else q

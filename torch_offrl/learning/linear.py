@@ -38,6 +38,7 @@ class LinearQ(QModel):
             self._normals = members.normals(seeds, inputs.shape[-1:], problem.device)[:, None]
 
     def observe(self, counts: Tensor) -> None:
+        super().observe(counts)
         gram = self._gram(by_head(counts, self.inputs))
         self._covariance = Covariance(gram, self.ridge)
         self._width: Tensor | None = None

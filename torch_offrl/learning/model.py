@@ -48,9 +48,9 @@ class QModel(nn.Module, ABC):
         super().__init__()
         self.problem, self.ridge, self.members = problem, ridge, members
 
-    @abstractmethod
     def observe(self, counts: Tensor) -> None:
         """Take the `counts` [D, S, A] of the rows that the next regressions run over."""
+        self.counts = counts
 
     @abstractmethod
     def regress(self, target_sums: Tensor) -> None:

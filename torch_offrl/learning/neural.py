@@ -18,6 +18,7 @@ from torch_offrl.randomness import stream
 _TINY = 1e-300
 # The first regression starts from random weights, so it gets this many times the steps.
 COLD_START = 4
+BLOWN_UP = 100
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class NeuralQ(QModel):
         self._optimizer.learning_rate = pace * self.training_plan.learning_rate
 
     def observe(self, counts: Tensor) -> None:
+        super().observe(counts)
         self._counts = counts[:, None, None]
 
     def regress(self, target_sums: Tensor) -> None:
@@ -86,6 +88,8 @@ class NeuralQ(QModel):
             errors = outputs.detach() - batch_targets
             self._optimizer.step(outputs, batch_share * errors)  # half the weighted squared error
         losses = (batch_share * errors.square()).sum((1, 2)).view(self._batch)
+        # The targets have variance 1. Far above that, descent has blown up, finite or not.
+        self._scale = self._scale.where(losses[..., None, None] < BLOWN_UP, torch.nan)
         self.loss = (losses * self._scale[..., 0, 0] ** 2).mean(-1)
 
     @torch.no_grad()

@@ -29,6 +29,10 @@ class Penalty(Choice, ABC):
     def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
         """[D, B or 1, S, A], given the members' values `member_q` [D, B, M, S, A]."""
 
+    def allowed(self, uncertainty: Tensor, counts: Tensor) -> Tensor | None:
+        """[D, B or 1, 1, 1] how much uncertainty goes unpunished, given `counts` [D, S, A]."""
+        return None
+
     def ensemble(self, problem: Problem) -> Members | None:
         return None
 
@@ -58,11 +62,22 @@ class _Weighted(Penalty):
     """A penalty with one or more weights, which are fitted side by side.
 
     `theory` is c d H sqrt(log(2 d H K / delta)), from Jin, Yang and Wang, meant for ridge 1.
+
+    With an `allowance`, only the uncertainty beyond that many times its mean over the log counts.
+    A large beta then keeps the policy on the data without sinking every value to the floor.
     """
 
     beta: Annotated[tuple[Beta, ...] | Beta, OneOrMore, AfterValidator(distinct)] = (1.0,)
     theory_constant: Positive = 1.0
     delta: Annotated[Positive, Field(lt=1)] = 0.05
+    allowance: Positive | None = None
+
+    def allowed(self, uncertainty: Tensor, counts: Tensor) -> Tensor | None:
+        if self.allowance is None:
+            return None
+        weights = counts[:, None]
+        logged = (weights * uncertainty.where(weights > 0, 0)).sum((2, 3), keepdim=True)
+        return self.allowance * logged / weights.sum((2, 3), keepdim=True).clamp(min=1e-300)
 
     @property
     def betas(self) -> tuple[Beta, ...]:

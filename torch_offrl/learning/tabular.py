@@ -23,6 +23,7 @@ class TabularQ(QModel):
             self._normals = members.normals(seeds, (problem.states, 1), problem.device)[:, None]
 
     def observe(self, counts: Tensor) -> None:
+        super().observe(counts)
         self._counts = counts[:, None, None]
         regularized = self._counts + self.ridge
         self._inverse = regularized.reciprocal().where(regularized > 0, 0)

@@ -46,7 +46,7 @@ class MDP:
 
     def start_value(self, values: Tensor) -> Tensor:
         """[...] the mean of `values` [..., S] over the first state."""
-        return self.unless_over(values) @ self.initial
+        return self.unless_over(values).where(self.initial > 0, 0) @ self.initial
 
     def decisions(self, step: int) -> Tensor:
         """[S, A] the pairs at which something is decided at `step`."""

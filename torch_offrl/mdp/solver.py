@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_offrl.errors import InputError
 from torch_offrl.mdp.model import MDP
-from torch_offrl.problem import evenly, policy_average
+from torch_offrl.problem import Problem, evenly, policy_average, tie_threshold
 from torch_offrl.tensors import at_step
 
 
@@ -68,14 +68,20 @@ def _solution(mdp: MDP) -> tuple[Tensor, Tensor]:
 
         def best(step: int, q: Tensor) -> Tensor:
             if problem.horizon is not None:
-                is_optimal[step] = problem.greedy(q) > 0
+                is_optimal[step] = _is_best(problem, q)
             return q.masked_fill_(~problem.available, -torch.inf).amax(-1)
 
         values = _solve(mdp, best)
         if problem.horizon is None:
-            is_optimal[0] = problem.greedy(values.q(0)) > 0
+            is_optimal[0] = _is_best(problem, values.q(0))
         _SOLVED[mdp] = values.table, is_optimal
     return _SOLVED[mdp]
+
+
+def _is_best(problem: Problem, q: Tensor) -> Tensor:
+    """Exact values need only room for rounding, far less than a learner's ties get."""
+    q = q.masked_fill(~problem.available, -torch.inf)
+    return q >= tie_threshold(q, problem.reward_scale, tolerance=1e-12)
 
 
 def optimal_values(mdp: MDP) -> Values:
