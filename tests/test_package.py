@@ -79,9 +79,10 @@ def test_each_public_choice_has_a_config_and_documented_keys(group):
         assert [key for key in kind.model_fields if not re.search(rf"[`.]{key}\b", docs)] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/policies.md"])
 def test_python_examples_run(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     exec("\n".join(blocks), {})
     assert re.search(r"\d\.\d", capsys.readouterr().out)

@@ -38,17 +38,33 @@ def moved(record: _Record, device: torch.device) -> _Record:
     return copy
 
 
-def sparse_matrix(rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
-    """A CSR matrix from entries [N]. Repeated entries add up."""
-    cells, order = (rows * shape[1] + columns).sort(stable=True)
+def sparse_matrix(
+    rows: Tensor,
+    columns: Tensor,
+    values: Tensor,
+    shape: tuple[int, int],
+    kept: Tensor | None = None,
+) -> Tensor:
+    """A CSR matrix from the `kept` entries [N]. Repeated entries add up."""
+    cells = columns.add(rows, alpha=shape[1])
+    if kept is not None and not kept.all():
+        cells, values = cells[kept], values[kept]
+    cells, order = cells.sort(stable=True)
+    values = values[order]
+    del order
     cells, entry = torch.unique_consecutive(cells, return_inverse=True)
-    sums = values.new_zeros(len(cells)).scatter_add_(0, entry, values[order])
-    rows = cells // shape[1]
-    starts = torch.nn.functional.pad(rows.bincount(minlength=shape[0]).cumsum(0), (1, 0))
+    sums = values.new_zeros(len(cells)).scatter_add_(0, entry, values)
+    del entry, values  # with ten million rows, these copies set the peak memory
+    starts = torch.nn.functional.pad(
+        (cells // shape[1]).bincount(minlength=shape[0]).cumsum(0), (1, 0)
+    )
+    # Products convert wider indices on every call.
+    index = torch.int32 if max(*shape, len(cells)) < 2**31 else torch.int64
+    layout = starts.to(index), (cells % shape[1]).to(index)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         return torch.sparse_csr_tensor(
-            starts, cells - rows * shape[1], sums, shape, device=sums.device, check_invariants=False
+            *layout, sums, shape, device=sums.device, check_invariants=False
         )
 
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("parts", nargs="*", help="linear, neural, scaling; by default all")
+parser.add_argument("parts", nargs="*", help="linear, neural, scaling, logs; by default all")
 parser.add_argument("--threads", type=int, default=1)
 options = parser.parse_args()
 # These are read when NumPy and torch are first imported.
@@ -20,6 +20,7 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
 
 import numpy as np  # noqa: E402
 import numpy_baseline  # noqa: E402
+import pyarrow.csv  # noqa: E402
 import torch  # noqa: E402
 
 import torch_offrl as offrl  # noqa: E402
@@ -186,18 +187,18 @@ def neural():
     )
 
 
-def command_cost(overrides):
-    """Seconds and peak GB of one `offrl run`, from start to report."""
+def command_cost(line):
+    """Seconds and peak GB of one `offrl` command, from start to report."""
     with tempfile.TemporaryDirectory() as out:
-        words = [*overrides.split(), f"out={out}", f"threads={options.threads}"]
+        words = [*line.format(out=out).split(), f"threads={options.threads}"]
         start = time.perf_counter()
-        command = [sys.executable, "-c", MEASURED_COMMAND, "run", *words]
+        command = [sys.executable, "-c", MEASURED_COMMAND, *words]
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         return time.perf_counter() - start, int(output.split()[-2]) * 1024 / 1e9
 
 
 def scaling():
-    common = "instance=linear_mdp learner=linear instance.actions=10 "
+    common = "run out={out} instance=linear_mdp learner=linear instance.actions=10 "
     large = "instance.dim=32 instance.horizon=20 data.size=1e4 seeds=1 instance.states="
     tenfold = {
         "states": (large, 10_000),
@@ -213,7 +214,27 @@ def scaling():
         )
 
 
-PARTS = {"linear": linear, "neural": neural, "scaling": scaling}
+def logs():
+    rng = np.random.default_rng(0)
+    for rows in (10**6, 10**7):
+        states, step = rng.integers(1000, size=(rows // 50, 51)), np.arange(rows) % 50
+        columns = {
+            "episode": np.arange(rows) // 50,
+            "step": step,
+            "state": states[:, :-1].ravel(),
+            "action": rng.integers(10, size=rows),
+            "reward": rng.normal(size=rows),
+            "next_state": states[:, 1:].ravel(),
+            "terminated": 0 * step,
+            "truncated": 1 * (step == 49),
+        }
+        with tempfile.TemporaryDirectory() as folder:
+            pyarrow.csv.write_csv(pyarrow.table(columns), path := Path(folder, "log.csv"))
+            elapsed, memory = command_cost(f"fit {path} --out {{out}}")
+        print(f"offrl fit, {rows:,} rows: {elapsed:.1f} s, {memory:.2f} GB")
+
+
+PARTS = {"linear": linear, "neural": neural, "scaling": scaling, "logs": logs}
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"unknown part {unknown.pop()}")
 for part in options.parts or PARTS:

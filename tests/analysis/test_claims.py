@@ -92,7 +92,7 @@ CASES = {
     "minimax": ("seeds=400 data.size=[30,3000]", [sees_the_mdp, blind, sees_the_mdp]),
     "amplification": ("seeds=50", ["data.target_share=0.5", biased, *[sees_the_mdp] * 4]),
     "distribution_shift": ("seeds=20", [sees_the_mdp, biased, sees_the_mdp, biased]),
-    "offline_vs_rollouts": ("seeds=40 instance.horizon=2,4", [sees_the_mdp] * 3 + [blind]),
+    "offline_vs_rollouts": ("seeds=60 instance.horizon=2,6", [sees_the_mdp] * 3 + [blind]),
     "unidentifiable": (
         "seeds=2 data.size=1e9",
         ["data.target_share=0.5", sees_the_mdp, sees_the_mdp, blind],

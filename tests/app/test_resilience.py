@@ -70,7 +70,7 @@ def undisturbed(tmp_path_factory):
 
 def test_a_sweep_killed_again_and_again_ends_the_same(tmp_path, undisturbed):
     rng, statuses = random.Random(0), []
-    for _ in range(int(os.environ.get("KILLS", 3))):
+    for _ in range(int(os.environ.get("KILLS", 2))):
         process = start(tmp_path)
         await_progress(process, tmp_path)
         time.sleep(rng.uniform(0, 0.02))

@@ -1,6 +1,7 @@
 """The `offrl` command. Heavy imports wait until a command needs them, so help is instant."""
 
 import argparse
+import io
 import os
 import sys
 import textwrap
@@ -124,6 +125,8 @@ def _dispatch(argv: Sequence[str] | None) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 1 if a job or a file failed, 2 for bad input, 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # labels and ± may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _dispatch(argv)
     except BrokenPipeError:  # as in `offrl run --cfg job | head`

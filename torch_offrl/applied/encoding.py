@@ -45,8 +45,10 @@ def observed(problem: Problem, log: Log) -> Problem:
     )
 
 
-def log_data(log: Log, problem: Problem, seed: int) -> Transitions:
+def log_data(log: Log, problem: Problem, seed: int, pooled: bool) -> Transitions:
     rows = log_rows(log, log.state * problem.actions + log.action, log.next_state)
+    if pooled:  # steps do not matter then, and sorting by them would copy every column
+        rows = rows._replace(step=rows.dataset)
     return Transitions.from_rows(problem, [seed], log.episodes, [rows])
 
 

@@ -90,7 +90,7 @@ def evaluate(
         warnings.append(f"the iteration diverged in {failed} of {len(values)} fits")
     if read.episodes < FEW_EPISODES:
         warnings.append(f"with only {read.episodes} episodes, the interval is rough")
-    data = encoding.log_data(read, problem, seed)
+    data = encoding.log_data(read, problem, seed, pooled=True)
     measure = _vector_shift if policy.has_vectors else _label_shift
     off_data, shift, (lost, gained) = measure(read, data, target)
     if off_data > MAX_OFF_DATA:

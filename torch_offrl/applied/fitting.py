@@ -86,7 +86,9 @@ class Fitting:
         members = self.penalty.ensemble(problem)
         kept = 0 if log.has_vectors else problem.horizon or 1
         encoding.require_room(problem, self.learner, members.count if members else 1, kept)
-        self.data = moved(encoding.log_data(log, problem, settings.seed), choose_device(device))
+        self.data = moved(
+            encoding.log_data(log, problem, settings.seed, self.pooled), choose_device(device)
+        )
         self.iteration = ValueIteration(self.data, self.learner, self.penalty)
         self.beta = float(self.iteration.betas[0])
         self.notes.append(

@@ -47,13 +47,15 @@ def complete_learner(learner: Learner | None, log: Log, problem: Problem) -> Lea
     if isinstance(learner, Tabular):
         # An action that was never tried then has an infinite penalty, at any reward scale.
         return _with_defaults(learner, ridge=0.0)
-    if isinstance(learner, Neural) and problem.horizon is None:
-        # Every iteration passes over the whole log, which is larger than a benchmark's table.
-        iterations = max(50, round(3 * problem.steps_left()))
-        return _with_defaults(learner, max_iterations=iterations, gradient_steps=15)
-    if isinstance(learner, Neural):  # few regressions, so each must train for longer
-        return _with_defaults(learner, gradient_steps=max(25, round(500 / problem.steps_left())))
-    return learner
+    if not isinstance(learner, Neural):
+        return learner
+    # With less ridge, a unit that is seldom active makes the width spike between logged states.
+    learner = _with_defaults(learner, ridge=1.0)
+    if problem.horizon:  # few regressions, so each must train for longer
+        return _with_defaults(learner, gradient_steps=max(25, round(500 / problem.horizon)))
+    # Every iteration passes over the whole log, which is larger than a benchmark's table.
+    iterations = max(50, round(3 * problem.steps_left()))
+    return _with_defaults(learner, max_iterations=iterations, gradient_steps=15)
 
 
 def complete_penalty(penalty: Penalty | None, learner: Learner, problem: Problem) -> Penalty:

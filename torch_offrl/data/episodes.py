@@ -66,7 +66,9 @@ def read_timeline(
             return None
         episode = np.append(0, breaks.cumsum())
 
-    order = episode.argsort(kind="stable") if step is None else np.lexsort((step, episode))
+    order = episode.argsort(kind="stable")
+    if step is not None and ((np.diff(step[order]) < 0) & (np.diff(episode[order]) == 0)).any():
+        order = np.lexsort((step, episode))
     same = episode[order][1:] == episode[order][:-1]
     earlier, later = order[:-1][same], order[1:][same]
     is_first, is_last = np.ones((2, len(episode)), dtype=bool)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 from numpy.typing import NDArray
 
 from torch_offrl.data.columns import Columns, Roles, find_roles
@@ -91,7 +92,14 @@ def read_log(
         vectors: Whether states are vectors of numbers or labels. By default the log decides.
         actions: Labels that get the first action numbers, whether or not the log has them.
     """
-    sheet = open_sheet(source, columns.header_score)
+    log = _from_sheet(open_sheet(source, columns.header_score), columns, vectors, actions)
+    pyarrow.default_memory_pool().release_unused()  # the text was several times the numbers
+    return log
+
+
+def _from_sheet(
+    sheet: Sheet, columns: Columns, vectors: bool | None, actions: Sequence[str]
+) -> Log:
     roles = find_roles(sheet, columns, required=("state", "action", "reward"))
     notes = [f"ignored columns: {', '.join(roles.ignored[:20])}"] if roles.ignored else []
     state_columns, next_columns = roles.found["state"], roles.found["next_state"]
@@ -122,6 +130,7 @@ def read_log(
     )
     notes += _left_out(sheet, ~terminated & (next_state < 0), truncated, timeline)
     names, action, available = _number_actions(sheet, roles, state, len(states), actions)
+    notes += _lookalikes("actions", names) + ([] if vectors else _lookalikes("states", states))
     return Log(
         source=sheet.source,
         kind=kind,
@@ -251,3 +260,11 @@ def _left_out(sheet: Sheet, lost: Flags, truncated: Flags, timeline: Timeline) -
         for kind, rows in kinds.items()
         if rows.any()
     ]
+
+
+def _lookalikes(kind: str, labels: NDArray[np.object_]) -> list[str]:
+    folded = pd.Series(labels, dtype="str").str.normalize("NFKC").str.casefold()
+    if not (repeated := folded[folded.duplicated()]).size:
+        return []
+    first, second = labels[(folded == repeated.iloc[0]).to_numpy()][:2]
+    return [f"the {kind} {first!r} and {second!r} look alike, and were kept apart"]

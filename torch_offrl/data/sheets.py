@@ -1,5 +1,6 @@
 """A user's table, with errors that name their place."""
 
+import dataclasses
 import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
@@ -12,8 +13,9 @@ from torch_offrl.errors import InputError
 from torch_offrl.randomness import Floats, Ints
 
 Flags = NDArray[np.bool_]
-_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-_INTEGER = r"-?(0|[1-9]\d*)"
+_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+_GROUPED = r"[+-]?[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+({decimal}[0-9]*)?"
+_INTEGER = r"-?(0|[1-9][0-9]*)"
 _NOT_A_VALUE = ["", "nan", "inf", "-inf", "+inf", "infinity", "-infinity", "#n/a", "<na>"]
 # Among words these are labels, but among numbers they mark a gap.
 _GAP_AMONG_NUMBERS = ["na", "n/a", "null"]
@@ -86,6 +88,8 @@ class Sheet:
     def flags(self, column: str) -> Flags:
         codes, names = self._distinct(column)
         meaning = np.array([_FLAG_WORDS.get(n.lower(), {"0": 0, "1": 1}.get(n, -1)) for n in names])
+        if not (meaning == 0).any():  # only the true cells are marked
+            meaning[names == ""] = 0
         self.refuse((meaning < 0)[codes], column, "is not 0, 1, true or false")
         return np.array((meaning == 1)[codes], dtype=bool)
 
@@ -102,9 +106,13 @@ class Sheet:
 
     def fractions(self, column: str) -> Flags:
         """Which rows hold a number that is not whole, if the column is mostly numbers."""
-        values = self._parsed(self.table[column], column)
+        codes, cells = pd.factorize(self.table[column], use_na_sentinel=False)
+        values = dataclasses.replace(self, has_decimal_commas=True)._parsed(
+            pd.Series(cells), column
+        )
         is_number = np.isfinite(values)
-        fractional: Flags = is_number & (values != values.round()) & (is_number.mean() > 0.5)
+        is_fraction = is_number & (values != values.round()) & (is_number[codes].mean() > 0.5)
+        fractional: Flags = is_fraction[codes]
         return fractional
 
     def is_mostly_numbers(self, column: str) -> bool:
@@ -113,23 +121,32 @@ class Sheet:
     def _distinct(self, column: str) -> Labels:
         codes, cells = pd.factorize(self.table[column], use_na_sentinel=False)
         text = self._text(pd.Series(cells)).str.replace(rf"^({_INTEGER})[.,]0+$", r"\1", regex=True)
-        merged, names = pd.factorize(text.replace("-0", "0"))
+        merged, names = pd.factorize(text.replace("-0", "0").str.normalize("NFC"))
         return Labels(merged[codes], names.to_numpy(dtype=object))
 
     def _parsed(self, cells: "pd.Series[Any]", column: str) -> Floats:
         """NaN where a cell is not a number."""
         if not _is_numeric(cells):
             cells = self._text(cells).str.replace("\N{MINUS SIGN}", "-")
-            with_comma = cells.str.contains(",", regex=False)
-            if with_comma.any():
-                grouped = cells[with_comma].str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}")
-                if grouped.all() and not self.has_decimal_commas:
-                    reason = "could be thousands or a decimal; write it without the comma"
-                    self.refuse(with_comma.to_numpy(), column, reason)
-                cells = cells.str.replace(",", ".")
+            if cells.str.contains(",", regex=False).any():
+                cells = self._without_commas(cells, column)
             cells = cells.where(cells.str.fullmatch(_NUMBER)).astype("float64[pyarrow]")
         values: Floats = cells.to_numpy(dtype=float, na_value=np.nan)
         return values
+
+    def _without_commas(self, cells: "pd.Series[str]", column: str) -> "pd.Series[str]":
+        """A column's commas mark thousands if it also has 1,234.5, and otherwise decimals."""
+        with_comma = cells.str.contains(",", regex=False)
+        is_english = cells.str.fullmatch(_GROUPED.format(thousands=",", decimal=r"\."))
+        if (is_english & (cells.str.contains(r"\.|,.*,"))).any():
+            return cells.where(~is_english, cells.str.replace(",", ""))
+        if is_english[with_comma].all() and not self.has_decimal_commas:
+            reason = "could be thousands or a decimal; write it without the comma"
+            self.refuse(with_comma.to_numpy(), column, reason)
+        marks = "[. \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+        is_grouped = cells.str.fullmatch(_GROUPED.format(thousands=marks, decimal=","))
+        ungrouped = cells.where(~is_grouped, cells.str.replace(marks, "", regex=True))
+        return ungrouped.str.replace(",", ".")
 
     @staticmethod
     def _text(cells: "pd.Series[Any]") -> "pd.Series[str]":

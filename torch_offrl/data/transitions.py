@@ -32,11 +32,12 @@ class Transitions(Dataset):
     def from_rows(
         cls, problem: Problem, seeds: Sequence[int], size: int, parts: Iterable[Rows]
     ) -> "Transitions":
-        rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        rows, *more = parts
+        rows = Rows(*map(np.concatenate, zip(rows, *more, strict=True))) if more else rows
         rows = rows._replace(samples=rows.samples.astype(float, copy=False))
         if (rows.step[1:] < rows.step[:-1]).any():
             rows = rows.select(rows.step.argsort(kind="stable"))
-        return cls(problem, tuple(seeds), size, *map(torch.from_numpy, rows))
+        return cls(problem, tuple(seeds), size, *(torch.from_numpy(c).contiguous() for c in rows))
 
     @property
     def state(self) -> Tensor:
@@ -67,9 +68,11 @@ class Transitions(Dataset):
     def target_sums(self, next_values: Tensor) -> Tensor:
         datasets, states = len(self.seeds), self.problem.states
         columns = next_values.reshape(datasets, -1, states).mT.reshape(datasets * states, -1)
-        sums = torch.addmm(
-            self._reward_sums.view(-1, 1), self._successors, columns, alpha=self.problem.discount
-        )
+        discount, rewards = self.problem.discount, self._reward_sums.view(-1, 1)
+        if columns.shape[1] == 1:  # the routine for one vector is about twice as fast
+            sums = torch.addmv(rewards[:, 0], self._successors, columns[:, 0], alpha=discount)
+        else:
+            sums = torch.addmm(rewards, self._successors, columns, alpha=discount)
         return sums.view(datasets, self.counts[0].numel(), -1).mT.reshape(*next_values.shape, -1)
 
     def arrivals(self, weights: Tensor) -> Tensor:
@@ -89,10 +92,10 @@ class Transitions(Dataset):
     def _successors(self) -> Tensor:
         """[D * S * A, D * S] counts of the transitions that go on, one block per dataset."""
         states = len(self.seeds) * self.problem.states
-        going_on = ~self.terminated
         return sparse_matrix(
-            self._batch_pair[going_on],
-            self.next_state.add(self.dataset, alpha=self.problem.states)[going_on],
-            self.samples[going_on],
+            self._batch_pair,
+            self.next_state.add(self.dataset, alpha=self.problem.states),
+            self.samples,
             (states * self.problem.actions, states),
+            kept=~self.terminated,
         )
