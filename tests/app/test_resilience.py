@@ -17,7 +17,7 @@ from torch_offrl.benchmark.runner import Runner
 
 SWEEP = (
     "run -m instance.states=8 instance.horizon=4 data.size=[10,20,30,40,50,60] seeds=4 "
-    "learner=linear,neural penalty=none,ensemble learner.hidden=8"
+    "learner=linear,neural penalty=ensemble learner.hidden=8"
 )
 SMALL = "run -m out=out instance.states=5 data.size=[10,20,30] penalty=none,elliptical"
 

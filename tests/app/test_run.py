@@ -10,6 +10,7 @@ import pytest
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from torch_offrl import InputError
 from torch_offrl.app.hydra_bridge import Composer
 from torch_offrl.app.planning import make_plan
 
@@ -75,6 +76,9 @@ def test_a_network_on_a_grid_logs_its_loss_and_maps(offrl):
         ("instance.discount=0.5 learner.pool_steps=false", "needs a horizon"),
         ("instance=gymnasium instance.id=CartPole-v1", "no transition table"),
         ("instance=gymnasium instance.id=Nothing-v0", "Nothing"),
+        ("instance=frozen_lake instance.kwargs.map_name=null", "random map"),
+        ("instance=frozen_lake instance.kwargs.success_rate=2", "invalid probabilities"),
+        ("instance=frozen_lake instance.value_range=[0,0.1]", "leaves out true values"),
         ("behavior=native", "no native data"),
         ("behavior.epsilon=1.5", "behavior.epsilon=1.5"),
         ("penalty.beta=nan", "penalty.beta=nan"),
@@ -173,6 +177,24 @@ def test_a_users_own_configs(offrl, tmp_path):
     assert "<i>" not in Path("<i>/report.html").read_text()
     shutil.copy("mine/instance/pond.yaml", "mine/instance/bandit.yaml")
     assert "name of a built-in" in offrl("run --config-dir mine")[2]
+
+
+def test_experiment_files_nest_and_their_mistakes_are_named(tmp_path):
+    files = {
+        "inner": "# @package _global_\nsweeps:\n  a: instance=bandit data.size=[10, 20] seeds=2\n",
+        "middle": "# @package _global_\nexperiments: inner\n",
+        "outer": "# @package _global_\nexperiments: [middle]\n",
+        "loop": "# @package _global_\nexperiments: [loop]\n",
+        "bare": "seeds: 2\n",
+    }
+    (tmp_path / "experiment").mkdir()
+    for name, text in files.items():
+        (tmp_path / "experiment" / f"{name}.yaml").write_text(text)
+    (planned,) = plan("experiment=outer", tmp_path).jobs
+    assert (planned.experiment, planned.job.data.size, planned.job.seeds) == ("inner", (10, 20), 2)
+    for name, message in (("loop", "includes itself"), ("bare", "@package")):
+        with pytest.raises(InputError, match=message):
+            plan(f"experiment={name}", tmp_path)
 
 
 def test_a_stored_run_of_format_1_opens_whole(offrl, cases):

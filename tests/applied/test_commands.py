@@ -180,3 +180,21 @@ def test_an_exported_network_runs_without_the_package(offrl, walk_log):
     shown = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     expected = load_policy("policy").predict([[0.1, 500], [9, 0], [-1, 450]], step=1)["q"]
     assert list(map(float, shown.split())) == pytest.approx(expected.tolist())
+
+
+@pytest.mark.parametrize(
+    ("command", "content", "message"),
+    [
+        ("predict", "state_0,state_1\n1,2\n,\n3,4\n", "line 3: state_0 is empty"),
+        ("predict", "state_1,state_2\n1,2\n", "learned with 2 (state_0, state_1)"),
+        ("predict", "state_0,state_1,available\n1,2,0|jump\n", "line 2: available '0|jump'"),
+        ("evaluate", "state_0,state_1,action,reward\n1,2,0,1\n", "no episodes or next states"),
+    ],
+)
+def test_states_that_do_not_match_the_policy(offrl, walk_log, command, content, message):
+    walk_log().to_csv("log.csv", index=False)
+    offrl("fit log.csv --out policy horizon=2 learner=linear")
+    Path("other.csv").write_text(content)
+    status, _, err = offrl(f"{command} policy other.csv")
+    assert status == 2
+    assert message in err

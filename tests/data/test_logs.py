@@ -176,3 +176,30 @@ def test_a_log_must_fit_its_instance(read, old, new, message):
     assert instance_rows(read(CLEAN), mdp).pair.tolist() == [5, 2, 0]
     with pytest.raises(InputError, match=message):
         instance_rows(read(CLEAN.replace(old, new)), mdp)
+
+
+def test_cells_that_span_lines(read):
+    text = 'state,action,reward,comment\na,x,1,"two\nlines"\nb,x,{},\n'
+    assert meaning(read(text.format(2))) == [("a", "x", 1, None), ("b", "x", 2, None)]
+    with pytest.raises(InputError, match="line 4: reward"):
+        read(text.format("inf"))
+    with pytest.raises(InputError, match="line 2: a quote is not closed"):
+        read('state,action,reward,comment\na,x,1,"5 inch\nb,x,2,\nc,x,3,"\n')
+
+
+def test_ignored_arrays_and_columns_may_hold_anything():
+    table = {"state": ["a", "b"], "action": [0, 1], "reward": [1, 2]}
+    expected = [("a", "0", 1, None), ("b", "1", 2, None)]
+    assert meaning(read_log(table | {"infos": [[1], [2, 3], []]}, Columns())) == expected
+    assert meaning(read_log(pd.DataFrame(table | {"comment": pd.NA}), Columns())) == expected
+
+
+def test_a_next_state_that_is_blank_or_disagrees_gets_a_notice(read):
+    log = read(HEADER + "1,0,a,x,1,z,0,0\n1,1,b,x,2,,0,0\n1,2,c,x,3,,1,0\n")
+    assert meaning(log) == [("a", "x", 1, "z"), ("b", "x", 2, "c"), ("c", "x", 3, None)]
+    assert [note[-7:-1] for note in log.notes] == ["line 2", "line 3"]
+
+
+def test_true_and_false_in_a_vector(read):
+    log = read("state_0,state_1,action,reward\nTrue,0.5,x,1\nfalse,2,x,2\n")
+    assert log.states.tolist() == [[0, 2], [1, 0.5]]

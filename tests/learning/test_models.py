@@ -79,10 +79,30 @@ def test_a_networks_width_comes_from_its_last_hidden_layer():
 
 
 @pytest.mark.parametrize("penalty", [offrl.NoPenalty(), offrl.Elliptical(), offrl.Ensemble()])
-def test_a_network_that_blows_up_is_reported(penalty):
-    learner = offrl.Neural(learning_rate=1e30, hidden=(4, 4), gradient_steps=2)
+@pytest.mark.parametrize("rate", [1e3, 1e30])
+def test_a_network_that_blows_up_is_reported(penalty, rate):
+    learner = offrl.Neural(learning_rate=rate, hidden=(4, 4), gradient_steps=2)
     job = offrl.Job(instance=RandomTabular(horizon=2), learner=learner, penalty=penalty, seeds=2)
     with pytest.warns(offrl.DivergenceWarning):
         rows = offrl.run(job)
     assert not rows["converged"].any()
     assert rows["value"].isna().all()
+
+
+@pytest.mark.parametrize("timing", [{"horizon": 3}, {"discount": 0.5}])
+def test_an_infinite_penalty_at_a_terminal_state_is_not_divergence(random_arrays, mdp_file, timing):
+    job = offrl.Job(instance=mdp_file(random_arrays(0, **timing)), data=offrl.Data(size=10**6))
+    bare, regularized = (
+        offrl.run(job.model_copy(update={"learner": offrl.Tabular(ridge=ridge, clip=False)}))
+        for ridge in (0, 1e-9)
+    )
+    np.testing.assert_allclose(bare["estimate"], regularized["estimate"], equal_nan=False)
+
+
+def test_an_allowance_spares_the_usual_uncertainty():
+    data = offrl.sample(offrl.Job(instance=RandomTabular(horizon=1), seeds=1))
+    found = last_estimate(data, offrl.Tabular(), offrl.Elliptical(beta=3, allowance=0.5)).penalty
+    counts = data.counts[0].numpy()
+    width = (counts + 1e-3) ** -0.5
+    excess = width - 0.5 * np.average(width, weights=counts)
+    np.testing.assert_allclose(found[0, 0], 3 * excess.clip(min=0))

@@ -9,6 +9,7 @@ from torch_offrl.benchmark.limits import require_memory
 from torch_offrl.data.logs import Log
 from torch_offrl.data.recorded import log_rows
 from torch_offrl.data.transitions import Transitions
+from torch_offrl.errors import InputError
 from torch_offrl.learning.learners import Learner
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import Floats
@@ -80,3 +81,18 @@ def average_return(log: Log, horizon: int | None, discount: float) -> float:
     return (
         float(log.reward @ weights / log.episodes) if log.kind == "episodes" else log.reward.mean()
     )
+
+
+def step_notes(log: Log, horizon: int | None, pooled: bool) -> list[str]:
+    """Where the log's steps do not line up with the horizon."""
+    if horizon is None or log.kind == "bandit":
+        return []
+    notes = []
+    if first := int(log.step.min()):
+        if not pooled:
+            raise InputError(f"{log.source}: steps count from 0, and this log's begin at {first}")
+        notes.append(f"steps count from 0, and this log's begin at {first}")
+    if late := int((log.step >= horizon).sum()):
+        fate = "are used like any other" if pooled else "were left out"
+        notes.append(f"{late:,} rows lie past the horizon, and {fate}")
+    return notes

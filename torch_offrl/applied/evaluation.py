@@ -14,22 +14,18 @@ from torch import Tensor
 
 from torch_offrl.applied import encoding
 from torch_offrl.applied.policy import Policy
-from torch_offrl.applied.support import Neighborhoods
+from torch_offrl.applied.shift import label_shift, vector_shift
 from torch_offrl.data.columns import Columns
-from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.formats import TableSource
 from torch_offrl.data.logs import Log, read_log
 from torch_offrl.data.recorded import log_rows
 from torch_offrl.data.transitions import Transitions
 from torch_offrl.errors import InputError
-from torch_offrl.learning.covariance import Covariance, second_moment
-from torch_offrl.learning.features import linear_inputs
 from torch_offrl.learning.iteration import ValueIteration
 from torch_offrl.learning.learners import Learner, Linear, Neural, Tabular
 from torch_offrl.learning.penalties import NoPenalty
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import Floats, stream
-from torch_offrl.tensors import at_step
 
 REPLICATES = {"tabular": 200, "linear": 50, "neural": 8}
 MAX_SHIFT = 10
@@ -68,11 +64,11 @@ def evaluate(
     about = policy.description
     named = about.columns.model_dump(exclude_none=True) | dict(columns or {})
     read = read_log(log, Columns(**named), policy.has_vectors, about.actions)
-    if len(read.state_columns) != len(about.state_columns):
-        raise InputError(
-            f"{read.source} has {len(read.state_columns)} state columns, and the policy was "
-            f"learned with {len(about.state_columns)}"
-        )
+    policy.check_state_columns(read.source, read.state_columns)
+    if read.kind == "bandit" and about.horizon != 1:
+        raise InputError(f"{read.source} has no episodes or next states, and the policy needs them")
+    if replicates is not None and replicates < 2:
+        raise InputError("an interval needs at least 2 replicates")
     rewards = (*about.reward_range, float(read.reward.min()), float(read.reward.max()))
     discount = 1.0 if about.discount is None else about.discount
     problem = encoding.log_problem(read, about.horizon, discount, (min(rewards), max(rewards)))
@@ -82,17 +78,23 @@ def evaluate(
     replicates = replicates or REPLICATES[learner.name]
     encoding.require_room(problem, learner, 1, about.horizon or 1)
 
+    pooled = learner.pools(problem)
+    warnings = [*read.notes, *encoding.step_notes(read, about.horizon, pooled)]
+    if read.kind == "transitions" and read.is_first.all():
+        warnings.append("the log has no episodes, so the value is averaged over all of its states")
+
     target = _target(policy, read, problem)
     values = np.concatenate(list(_bootstrap(read, problem, learner, target, replicates, seed)))
     estimate, spread = values[0], _spread(values[1:], read.episodes)
-    warnings = list(read.notes)
     if (failed := np.isnan(values).sum()) > 0:
         warnings.append(f"the iteration diverged in {failed} of {len(values)} fits")
     if read.episodes < FEW_EPISODES:
         warnings.append(f"with only {read.episodes} episodes, the interval is rough")
-    data = encoding.log_data(read, problem, seed, pooled=True)
-    measure = _vector_shift if policy.has_vectors else _label_shift
-    off_data, shift, (lost, gained) = measure(read, data, target)
+    data = encoding.log_data(read, problem, seed, pooled)
+    if policy.has_vectors:
+        off_data, shift, lost, gained = vector_shift(read, data, target)
+    else:
+        off_data, shift, lost, gained = label_shift(read, data, target, pooled)
     if off_data > MAX_OFF_DATA:
         warnings.append(
             f"the policy leaves the data: {off_data:.0%} of its {_UNIT[policy.has_vectors]}"
@@ -185,41 +187,3 @@ def _spread(replicates: Floats, episodes: int) -> float:
     # This bootstrap's variance is (n - 1) / (n + 1) of the unbiased one.
     deviation = replicates.std(ddof=1) * math.sqrt((episodes + 1) / (episodes - 1))
     return float(deviation * stdtrit(min(episodes, len(replicates)) - 1, 0.975))
-
-
-def _label_shift(
-    log: Log, data: Dataset, target: Tensor
-) -> tuple[float, float, tuple[float, float]]:
-    """Follow the policy through the logged transitions.
-
-    Returns the chance that it reaches an unlogged pair, how thinly the log covers its visits
-    (1 plus their chi-squared distance), and how far the unlogged pairs could move its value.
-    """
-    problem, counts = data.problem, data.counts[0]
-    states = torch.from_numpy(encoding.start_distribution(log))
-    visits, off_data, lost, gained = torch.zeros_like(counts), 0.0, 0.0, 0.0
-    for step in range(problem.horizon or round(10 * problem.steps_left())):
-        pairs = states[:, None] * at_step(target, step)
-        low, high = problem.possible_values(step)
-        assumed, leaving = min(max(0, low), high), float(pairs[counts == 0].sum())
-        off_data, visits = off_data + leaving, visits + pairs
-        lost, gained = lost + leaving * (low - assumed), gained + leaving * (high - assumed)
-        states = problem.discount * data.arrivals((pairs / counts).where(counts > 0, 0)[None])[0]
-    shares = visits[counts > 0] / visits.sum()
-    return off_data, float((shares**2 / counts[counts > 0]).sum() * counts.sum()), (lost, gained)
-
-
-def _vector_shift(
-    log: Log, data: Dataset, target: Tensor
-) -> tuple[float, float, tuple[float, float]]:
-    """The share of the policy's choices with no example nearby, and the shift C of one step."""
-    problem, counts, policy = data.problem, data.counts[0], target.mean(0)
-    reached = data.arrivals(torch.ones_like(data.counts))[0]
-    reached += torch.from_numpy(encoding.start_distribution(log)) * log.is_first.sum()
-    chosen = reached[:, None] * policy / reached.sum()
-    probe = stream("probe").choice(problem.states, 2000, p=(reached / reached.sum()).numpy())
-    is_alone = Neighborhoods.of(log).counts(log.states[probe], problem.actions) == 0
-    features = linear_inputs(problem)
-    logged = Covariance(second_moment(features, counts.T / counts.sum()), 1e-6)
-    ratios = torch.linalg.eigvals(logged.solve(second_moment(features, chosen.T))).real
-    return float((policy[probe].numpy() * is_alone).sum(1).mean()), float(ratios.max()), (0, 0)

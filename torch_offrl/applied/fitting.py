@@ -94,8 +94,7 @@ class Fitting:
         self.notes.append(
             f"learner: {self.learner.name}; penalty: {self.penalty.name}, beta {self.beta:g}"
         )
-        if problem.horizon and log.kind != "bandit":
-            self._note_steps(problem.horizon)
+        self.notes += [f"note: {n}" for n in encoding.step_notes(log, problem.horizon, self.pooled)]
 
     @property
     def backups(self) -> int:
@@ -104,6 +103,8 @@ class Fitting:
     def _problem(self, settings: FitSettings) -> Problem:
         log, horizon, discount = self.log, settings.horizon, settings.discount
         if log.kind == "bandit":  # nothing follows a decision, so a discount has no effect
+            if (horizon or 1) > 1:
+                self.notes.append(f"note: a bandit has one step, so horizon={horizon} is not used")
             horizon, discount = 1, None
         elif not horizon and discount is None:
             discount = USUAL_DISCOUNT
@@ -120,13 +121,6 @@ class Fitting:
         return encoding.log_problem(
             log, horizon, 1.0 if discount is None else discount, (low, high)
         )
-
-    def _note_steps(self, horizon: int) -> None:
-        if first := int(self.log.step.min()):
-            self.notes.append(f"note: steps count from 0, and this log's begin at {first}")
-        if late := int((self.log.step >= horizon).sum()):
-            fate = "are used like any other" if self.pooled else "were left out"
-            self.notes.append(f"note: {late:,} rows lie past the horizon, and {fate}")
 
     def run(self, advance: Callable[[], object] = lambda: None) -> Fitted:
         starts = self.iteration.betas.new_tensor(encoding.start_distribution(self.log))

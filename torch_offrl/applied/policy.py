@@ -1,7 +1,8 @@
 """A policy learned from a log: its decisions, and the evidence for them."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from torch_offrl.applied.support import Neighborhoods
 from torch_offrl.data.columns import Columns, Roles, find_roles
 from torch_offrl.data.formats import TableSource, open_sheet
 from torch_offrl.data.logs import action_sets, read_labels, read_vectors
-from torch_offrl.data.sheets import Flags, Sheet, are_integers
+from torch_offrl.data.sheets import Flags, Sheet, are_integers, normalized
 from torch_offrl.errors import InputError
 from torch_offrl.learning.frozen import UNBOUNDED, FrozenQ
 from torch_offrl.problem import Problem, tie_threshold
@@ -86,11 +87,6 @@ class Policy:
         """A row for each of `states`: a file, a DataFrame, a list of labels, or an array [N, k]."""
         sheet, roles = self._open(states)
         columns, about = roles.found["state"], self.description
-        if len(columns) != len(about.state_columns):
-            raise InputError(
-                f"{sheet.source} has {len(columns)} state columns, and the policy was learned "
-                f"with {len(about.state_columns)}"
-            )
         steps = np.full(len(sheet), step or 0)
         if about.horizon and step is None and (column := roles.one("step")):
             steps = sheet.counts(column)
@@ -99,10 +95,9 @@ class Policy:
         allowed, echo = None, {}
         if column := roles.one("available"):
             codes, sets = action_sets(sheet, column)
+            unknown = np.array([bool(chosen - set(about.actions)) for chosen in sets])
+            sheet.refuse(unknown[codes], column, "names an action that the policy does not know")
             allowed = np.array([[a in chosen for a in about.actions] for chosen in sets])[codes]
-            sheet.refuse(
-                np.asarray(~allowed.any(1)), column, "names no action that the policy knows"
-            )
         elif about.needs_available:
             raise InputError(f"{sheet.source} needs a column of available actions, as the log had")
         inputs: NDArray[Any]
@@ -114,11 +109,28 @@ class Policy:
         return pd.DataFrame(echo | self._choices(self.decide(inputs, steps, allowed)))
 
     def _open(self, states: Any) -> tuple[Sheet, Roles]:
-        if not isinstance(states, str | os.PathLike | pd.DataFrame | Mapping):
-            states = {"state": states}
+        is_named = isinstance(states, str | os.PathLike | pd.DataFrame | Mapping)
+        states = states if is_named else {"state": states}
         named = self.description.columns.model_dump(include={"step", "state", "available"})
-        sheet = open_sheet(states, Columns(**named).header_score)
-        return sheet, find_roles(sheet, Columns(**named), ["state"], names_are_optional=True)
+        # Each input row must get its output row, so an empty one is refused and not skipped.
+        sheet = open_sheet(states, Columns(**named).header_score, keep_gaps=True)
+        roles = find_roles(sheet, Columns(**named), ["state"], names_are_optional=True)
+        self.check_state_columns(sheet.source, roles.found["state"], is_named)
+        return sheet, roles
+
+    def check_state_columns(
+        self, source: str, columns: Sequence[str], is_named: bool = True
+    ) -> None:
+        """Refuse too few or too many, and a numbering that is shifted against the log's."""
+        learned = self.description.state_columns
+        stems = {re.sub(r"_?\d+$", "", normalized(name)) for name in (*columns, *learned)}
+        is_numbered = is_named and len(stems) == 1 and len(learned) > 1
+        is_shifted = is_numbered and _numbers(columns) != _numbers(learned)
+        if len(columns) != len(learned) or is_shifted:
+            raise InputError(
+                f"{source} has {len(columns)} state columns ({', '.join(columns[:10])}), and the "
+                f"policy was learned with {len(learned)} ({', '.join(learned[:10])})"
+            )
 
     def preferred(self, decisions: Decisions) -> Ints:
         """[N] each state's best action: among ties, the most logged there, and then overall."""
@@ -230,6 +242,10 @@ class PolicyModule(nn.Module):
         limits = self.get_buffer("limits")
         low, high = limits.index_select(0, step.clamp(max=len(limits) - 1).view(1))[0]
         return chosen / chosen.sum(-1, keepdim=True), pessimistic.clamp(low, high), uncertainty
+
+
+def _numbers(names: Sequence[str]) -> list[int]:
+    return [int(number) for name in names for number in re.findall(r"\d+$", name)]
 
 
 def _typed(labels: Any) -> NDArray[Any]:

@@ -46,7 +46,12 @@ def read_endings(sheet: Sheet, roles: Roles, notes: list[str]) -> tuple[Flags, F
 
 
 def read_timeline(
-    sheet: Sheet, roles: Roles, terminated: Flags, truncated: Flags, chained: Flags | None
+    sheet: Sheet,
+    roles: Roles,
+    terminated: Flags,
+    truncated: Flags,
+    chained: Flags | None,
+    notes: list[str],
 ) -> Timeline | None:
     """None if the rows are separate transitions.
 
@@ -62,7 +67,13 @@ def read_timeline(
         if step is not None:
             breaks = breaks | (step[1:] <= step[:-1])
         has_marks = step is not None or any(map(roles.one, ("terminated", "truncated", "done")))
-        if not has_marks or (chained is not None and not (breaks | chained).all()):
+        if not has_marks:
+            return None
+        if chained is not None and not (joined := breaks | chained).all():
+            place = sheet.place(int(joined.argmin()))
+            notes.append(
+                f"the rows do not form episodes: the next state at {place} is not the state below"
+            )
             return None
         episode = np.append(0, breaks.cumsum())
 

@@ -26,25 +26,26 @@ _HEAD_BYTES = 2**20
 _HEAD_LINES = 50
 
 
-def open_sheet(source: TableSource, header_score: HeaderScore) -> Sheet:
+def open_sheet(source: TableSource, header_score: HeaderScore, keep_gaps: bool = False) -> Sheet:
+    """Blank rows of a text file are dropped; with `keep_gaps`, only those at its end."""
     if isinstance(source, pd.DataFrame):
         named_index = [name for name in source.index.names if name and name not in source]
         table = source.reset_index(named_index) if named_index else source
         sheet = Sheet(table.reset_index(drop=True), "the table")
     elif isinstance(source, Mapping):
-        sheet = _from_arrays(source, "the arrays")
+        sheet = _from_arrays(source, "the arrays", header_score)
     else:
-        sheet = _from_file(Path(source).expanduser(), header_score)
+        sheet = _from_file(Path(source).expanduser(), header_score, keep_gaps)
     if len(sheet) == 0:
         raise InputError(f"{sheet.source} has no rows")
     return _with_vectors_spread(sheet)
 
 
-def _from_file(path: Path, header_score: HeaderScore) -> Sheet:
+def _from_file(path: Path, header_score: HeaderScore, keep_gaps: bool) -> Sheet:
     suffix = path.suffix.lower()
     is_minari_id = not path.exists() and re.fullmatch(r"[\w./-]+-v\d+", path.as_posix())
     if is_minari_id or (path.is_dir() and suffix != ".parquet"):
-        return _from_minari(path)
+        return _from_minari(path, header_score)
     if not path.exists():
         raise InputError(f"{path}: no such file")
     if path.is_file() and path.stat().st_size == 0:
@@ -55,10 +56,8 @@ def _from_file(path: Path, header_score: HeaderScore) -> Sheet:
             return Sheet(open_sheet(table, header_score).table if len(table) else table, str(path))
         if suffix == ".npz":
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                # D4RL keeps its simulator's internals under these names.
-                names = [name for name in archive if not name.startswith(("infos", "metadata"))]
-                return _from_arrays({name: archive[name] for name in names}, str(path))
-        return _from_text(path, header_score)
+                return _from_arrays(archive, str(path), header_score)
+        return _from_text(path, header_score, keep_gaps)
     except InputError:
         raise
     except UnicodeDecodeError:
@@ -69,7 +68,7 @@ def _from_file(path: Path, header_score: HeaderScore) -> Sheet:
         raise InputError(f"{path} cannot be read: {error}") from None
 
 
-def _from_text(path: Path, header_score: HeaderScore) -> Sheet:
+def _from_text(path: Path, header_score: HeaderScore, keep_gaps: bool) -> Sheet:
     with pa.input_stream(path) as stream:
         head = codecs.getincrementaldecoder("utf-8-sig")().decode(stream.read(_HEAD_BYTES))
     lines = re.split(r"\r\n|\r|\n", head)[:_HEAD_LINES]
@@ -113,24 +112,44 @@ def _from_text(path: Path, header_score: HeaderScore) -> Sheet:
             f"{path}, line {uneven[-1].number}: {uneven[-1].actual_columns} cells, but the header "
             f"on line {header_line} has {len(names)}"
         ) from None
-    table.index = pd.RangeIndex(header_line + 1, header_line + 1 + len(table) + len(uneven)).drop(
-        [row.number for row in uneven]
-    )
-    is_blank = pd.Series(True, table.index)
-    for key in keys:
-        if is_blank.any():
-            is_blank &= table[key].str.strip() == ""
-    table = table[~is_blank] if is_blank.any() else table
     table.columns = [name.strip() for name in names]
-    return Sheet(table, str(path), "line", has_decimal_commas=delimiter == ";")
+    records = np.delete(
+        np.arange(len(table) + len(uneven)), [r.number - header_line - 1 for r in uneven]
+    )
+    sheet = Sheet(table, str(path), "line", has_decimal_commas=delimiter == ";")
+    table.index = pd.Index(header_line + 1 + records)
+    _allow_for_line_breaks(sheet, delimiter)
+    is_blank = np.ones(len(table), dtype=bool)
+    for _, cells in table.items():
+        if is_blank.any():
+            is_blank &= (cells.str.strip() == "").to_numpy()
+    if keep_gaps:
+        is_blank = np.logical_and.accumulate(is_blank[::-1])[::-1]
+    return dataclasses.replace(sheet, table=table[~is_blank]) if is_blank.any() else sheet
 
 
-def _from_arrays(arrays: Mapping[str, Any], source: str) -> Sheet:
-    try:
-        columns = {name: np.asarray(array) for name, array in arrays.items()}
-    except ValueError as error:
-        raise InputError(f"{source}: an array has rows of different lengths: {error}") from None
-    columns = {name: array for name, array in columns.items() if array.ndim}
+def _allow_for_line_breaks(sheet: Sheet, delimiter: str) -> None:
+    """Renumber the lines after cells that span several, and refuse one that swallowed rows."""
+    table = sheet.table
+    spanning = [cells for _, cells in table.items() if cells.str.contains("\n", regex=False).any()]
+    if spanning:
+        breaks = sum(cells.str.count("\n").to_numpy() for cells in spanning)
+        table.index += np.cumsum(breaks) - breaks
+    whole_row = rf"\n([^\n]*{re.escape(delimiter)}){{{min(table.shape[1] - 1, 100)}}}"
+    for cells in spanning:
+        if (swallows := cells.str.count(whole_row).to_numpy() > 0).any():
+            sheet.fail(int(swallows.argmax()), "a quote is not closed, and takes in the rows below")
+
+
+def _from_arrays(arrays: Mapping[str, Any], source: str, header_score: HeaderScore) -> Sheet:
+    """Arrays that play no part in a log are not even read, so they may hold anything."""
+    columns = {}
+    for name in (name for name in arrays if header_score([name.removeprefix("next_")])):
+        try:
+            columns[name] = np.atleast_1d(arrays[name])
+        except ValueError as error:
+            reason = "has rows of different lengths, or is not a plain array"
+            raise InputError(f"{source}: {name} {reason}: {error}") from None
     lengths = {name: len(array) for name, array in columns.items()}
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{name} {length}" for name, length in lengths.items())
@@ -138,7 +157,9 @@ def _from_arrays(arrays: Mapping[str, Any], source: str) -> Sheet:
     spread: dict[str, Any] = {}
     for name, array in columns.items():
         spread |= _spread(name, array.astype(str) if array.dtype.kind == "S" else array)
-    return Sheet(pd.DataFrame(spread), source)
+    rows = range(max(lengths.values(), default=1))
+    unread = dict.fromkeys((name for name in arrays if name not in columns), False)
+    return Sheet(pd.DataFrame(unread | spread, rows), source)
 
 
 def _spread(name: str, array: Any) -> dict[str, Any]:
@@ -153,7 +174,7 @@ def _with_vectors_spread(sheet: Sheet) -> Sheet:
     table = sheet.table
     for place, name in enumerate(sheet.table.columns):
         cells = sheet.table.iloc[:, place]
-        first = next((cell for cell in cells.iloc[:1000] if np.ndim(cell) or cell), None)
+        first = next((cell for cell in cells.iloc[:1000].dropna() if np.ndim(cell) or cell), None)
         if isinstance(first, str) and re.fullmatch(r"\[[\d\s.,eE+-]*\d\.?\s*\]", first):
             cells = cells.str.strip("[] ").str.replace(",", " ").str.split()
         elif not isinstance(first, list | tuple | np.ndarray):
@@ -174,7 +195,7 @@ def _with_vectors_spread(sheet: Sheet) -> Sheet:
     return dataclasses.replace(sheet, table=table)
 
 
-def _from_minari(path: Path) -> Sheet:
+def _from_minari(path: Path, header_score: HeaderScore) -> Sheet:
     try:
         import minari
     except ImportError:
@@ -193,7 +214,7 @@ def _from_minari(path: Path) -> Sheet:
         raise InputError(f"{path} has no rows")
     parts = [_minari_episode(episode, path) for episode in episodes]
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return _from_arrays(arrays, str(path))
+    return _from_arrays(arrays, str(path), header_score)
 
 
 def _minari_episode(episode: Any, path: Path) -> dict[str, Any]:

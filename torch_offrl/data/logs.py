@@ -114,20 +114,28 @@ def _from_sheet(
         has_next = ~terminated & ~np.all([sheet.blank(name) for name in next_columns], axis=0)
     states, state, next_state = _number_states(sheet, roles, vectors, has_next)
     chained = next_state[:-1] == state[1:] if next_columns else None
-    timeline, kind = read_timeline(sheet, roles, terminated, truncated, chained), "episodes"
+    timeline, kind = read_timeline(sheet, roles, terminated, truncated, chained, notes), "episodes"
     if timeline is None:
         timeline, kind = _separate_rows(sheet, roles), "transitions" if next_columns else "bandit"
     elif timeline.is_last.all() and not next_columns and not truncated.any():
         kind = "bandit"
 
     if not any(map(roles.one, ("terminated", "truncated", "done"))) and kind == "episodes":
-        reading = "truncated" if next_columns else "terminated"
-        notes.append(f"no column marks endings, so each episode's last row was read as {reading}")
         terminated = timeline.is_last & ~has_next
+        reading = "truncated if it has a next state, else as " if next_columns else ""
+        notes.append(
+            f"no column marks endings: an episode's last row was read as {reading}terminated"
+        )
     terminated = terminated | (kind == "bandit")
-    next_state = np.where(
-        (next_state < 0) & (timeline.following >= 0), state[timeline.following], next_state
-    )
+    goes_on, successor = timeline.following >= 0, state[timeline.following]
+    if next_columns:
+        odd = {
+            "rows have a next state that is not the state of the next step": has_next
+            & (next_state != successor),
+            "rows had no next state, and got the state of the next step": ~has_next,
+        }
+        notes += _counted(sheet, {what: rows & goes_on for what, rows in odd.items()})
+    next_state = np.where(goes_on & ~has_next, successor, next_state)
     notes += _left_out(sheet, ~terminated & (next_state < 0), truncated, timeline)
     names, action, available = _number_actions(sheet, roles, state, len(states), actions)
     notes += _lookalikes("actions", names) + ([] if vectors else _lookalikes("states", states))
@@ -254,10 +262,14 @@ def _left_out(sheet: Sheet, lost: Flags, truncated: Flags, timeline: Timeline) -
         "rows at the end of an episode": lost & ~truncated & timeline.is_last,
         "rows before a gap in the steps": lost & ~truncated & ~timeline.is_last,
     }
+    fate = "had no successor and were left out"
+    return _counted(sheet, {f"{kind} {fate}": rows for kind, rows in kinds.items()})
+
+
+def _counted(sheet: Sheet, findings: dict[str, Flags]) -> list[str]:
     return [
-        f"{rows.sum():,} {kind} had no successor and were left out "
-        f"(the first at {sheet.unit} {sheet.table.index[int(rows.argmax())]})"
-        for kind, rows in kinds.items()
+        f"{rows.sum():,} {what} (the first at {sheet.place(int(rows.argmax()))})"
+        for what, rows in findings.items()
         if rows.any()
     ]
 

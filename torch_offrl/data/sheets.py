@@ -57,8 +57,11 @@ class Sheet:
     def __len__(self) -> int:
         return len(self.table)
 
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.table.index[row]}"
+
     def fail(self, row: int, reason: str) -> NoReturn:
-        raise InputError(f"{self.source}, {self.unit} {self.table.index[row]}: {reason}")
+        raise InputError(f"{self.source}, {self.place(row)}: {reason}")
 
     def refuse(self, wrong: Flags, column: str, reason: str) -> None:
         if wrong.any():
@@ -128,6 +131,8 @@ class Sheet:
         """NaN where a cell is not a number."""
         if not _is_numeric(cells):
             cells = self._text(cells).str.replace("\N{MINUS SIGN}", "-")
+            if len(cells) and cells.iloc[0].lower() in ("true", "false"):
+                cells = cells.str.lower().replace({"true": "1", "false": "0"})
             if cells.str.contains(",", regex=False).any():
                 cells = self._without_commas(cells, column)
             cells = cells.where(cells.str.fullmatch(_NUMBER)).astype("float64[pyarrow]")

@@ -18,6 +18,7 @@ from torch_offrl.randomness import stream
 _TINY = 1e-300
 # The first regression starts from random weights, so it gets this many times the steps.
 COLD_START = 4
+# A mean error of this many deviations of the targets is divergence, although it is finite.
 BLOWN_UP = 100
 
 
@@ -88,8 +89,9 @@ class NeuralQ(QModel):
             errors = outputs.detach() - batch_targets
             self._optimizer.step(outputs, batch_share * errors)  # half the weighted squared error
         losses = (batch_share * errors.square()).sum((1, 2)).view(self._batch)
-        # The targets have variance 1. Far above that, descent has blown up, finite or not.
-        self._scale = self._scale.where(losses[..., None, None] < BLOWN_UP, torch.nan)
+        # Squared errors would not do here: one rare reward in a minibatch makes them huge.
+        miss = (batch_share * errors.abs()).sum((1, 2)).view_as(self._scale)
+        self._scale = self._scale.where(miss < BLOWN_UP, torch.nan)
         self.loss = (losses * self._scale[..., 0, 0] ** 2).mean(-1)
 
     @torch.no_grad()
