@@ -13,14 +13,15 @@ from torch_offrl.data.behaviors import EpsilonOptimal, Habit, Native, Softmax, U
 from torch_offrl.errors import DivergenceWarning, InputError
 from torch_offrl.interactive.adaptive import Adaptive
 from torch_offrl.interactive.lspi import LSPI
-from torch_offrl.learning.iteration import fit_policy
 from torch_offrl.learning.learners import Linear, Neural, Tabular
-from torch_offrl.learning.penalties import Elliptical, Ensemble, NoPenalty
+from torch_offrl.learning.penalties import Bernstein, Elliptical, Ensemble, NoPenalty
+from torch_offrl.learning.tuning import fit_policy
 from torch_offrl.mdp.solver import policy_value
 
 __all__ = [
     "LSPI",
     "Adaptive",
+    "Bernstein",
     "Data",
     "DivergenceWarning",
     "Elliptical",

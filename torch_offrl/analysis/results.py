@@ -41,7 +41,10 @@ def group_ids(table: pd.DataFrame, columns: Iterable[str]) -> "pd.Series[int]":
 
 def distinct_rows(results: pd.DataFrame) -> pd.DataFrame:
     """A row that several jobs hold counts once."""
-    return results.drop_duplicates([*setting_columns(results), "size", "seed"], ignore_index=True)
+    keys = [*setting_columns(results), "size", "seed"]
+    rows = results.reset_index(drop=True)
+    bounded_first = rows.loc[rows["value_lower_bound"].isna().sort_values(kind="stable").index]
+    return bounded_first.drop_duplicates(keys).sort_index().reset_index(drop=True)
 
 
 def differences(table: pd.DataFrame, groups: Sequence[str]) -> "pd.Series[str]":

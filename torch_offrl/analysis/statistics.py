@@ -9,7 +9,7 @@ from torch_offrl.analysis.results import distinct_rows, group_ids, setting_colum
 AVERAGED = (
     *("beta_used", "estimate", "value", "optimal_value", "behavior_value", "cloning_value"),
     *("spurious", "intrinsic", "optimization", "suboptimality_bound", "penalty_valid"),
-    "clipped_fraction",
+    *("clipped_fraction", "value_lower_bound"),
 )
 
 
@@ -64,6 +64,7 @@ def _naive(results: pd.DataFrame, metric: "pd.Series[float]") -> "pd.Series[floa
     penalty = setting_columns(results, ["penalty", "beta"])
     shared = [name for name in setting_columns(results) if name not in penalty]
     dataset = group_ids(results, [*shared, "size", "seed"])
-    # An ensemble at beta 0 is not naive: its pseudo-counts already change a network's fit.
-    is_naive = (results["beta_used"] == 0) & (results["penalty"] != "ensemble")
+    # Other penalties change the regression itself, so they are not naive at beta 0.
+    is_naive = (results["beta_used"] == 0) & results["penalty"].isin(["none", "elliptical"])
+    is_naive &= results["beta"] != "auto"
     return metric.where(is_naive).groupby(dataset).transform("first").mask(is_naive)

@@ -44,6 +44,7 @@ class PlannedJob:
             "sizes": job.data.size or (None if job.data.path else [job.instance.usual_size]),
             "betas": job.penalty.betas,
             "seeds": [job.first_seed, job.seeds, job.traced_seeds],
+            "lower_bound": job.lower_bound,
         }
         subject = self.sweep or job.instance.name
         words = filter(None, [self.experiment, subject, job.learner.name, job.penalty.name])

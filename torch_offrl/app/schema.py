@@ -133,7 +133,7 @@ def typed(kind: type[_Typed], given: dict[str, Any], prefix: str) -> _Typed:
             choice = f"{prefix[:-1]}={kind.name}: " if issubclass(kind, Choice) else ""
             raise InputError(choice + reason) from None
         key = f"{prefix}{first['loc'][0]}"
-        reason += ", or theory" if key == "penalty.beta" and "valid number" in reason else ""
+        reason += ", auto or theory" if key == "penalty.beta" and "valid number" in reason else ""
         if first["type"] == "missing":
             raise InputError(f"{key} must be given") from None
         raise InputError(f"{key}={given[str(first['loc'][0])]}: {reason}") from None

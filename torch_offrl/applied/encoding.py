@@ -50,7 +50,8 @@ def log_data(log: Log, problem: Problem, seed: int, pooled: bool) -> Transitions
     rows = log_rows(log, log.state * problem.actions + log.action, log.next_state)
     if pooled:  # steps do not matter then, and sorting by them would copy every column
         rows = rows._replace(step=rows.dataset)
-    return Transitions.from_rows(problem, [seed], log.episodes, [rows])
+    starts = torch.from_numpy(start_distribution(log) * log.is_first.sum())
+    return Transitions.from_rows(problem, [seed], log.episodes, [rows], starts)
 
 
 def require_room(problem: Problem, learner: Learner, fits: int, kept_steps: int) -> None:

@@ -52,6 +52,7 @@ class Job(Settings):
         target: The policy that `task="evaluation"` estimates the value of.
         seeds: How many independent datasets; they are numbered from `first_seed`.
         traced_seeds: How many of them have their error recorded after every backup.
+        lower_bound: Whether to work out `value_lower_bound`.
     """
 
     instance: InstanceOf[Instance]
@@ -64,6 +65,7 @@ class Job(Settings):
     seeds: Count = 5
     first_seed: Seed = 0
     traced_seeds: Annotated[Integer, Field(ge=0)] = 1
+    lower_bound: bool = True
 
     @model_validator(mode="after")
     def _log_replaces_sampling(self) -> Self:

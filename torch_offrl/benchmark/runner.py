@@ -22,9 +22,11 @@ from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.sources import NUMBERS_PER_ROW
 from torch_offrl.errors import DivergenceWarning, InputError
 from torch_offrl.interactive.lspi import LSPI, RolloutIteration
+from torch_offrl.learning.bound import LowerBound
 from torch_offrl.learning.iteration import ValueIteration
 from torch_offrl.learning.learners import Linear, Neural
 from torch_offrl.learning.penalties import NoPenalty
+from torch_offrl.learning.tuning import auto_beta
 from torch_offrl.randomness import Floats
 from torch_offrl.tensors import moved
 
@@ -79,6 +81,7 @@ class Runner:
         self._truth: Truth | None = None
         problem = self.setting.mdp.problem
         job.learner.pools(problem)
+        job.penalty.check(job.learner)
         if isinstance(job.learner, LSPI) and (problem.horizon is None or job.learner.pool_steps):
             raise InputError("learner=lspi needs a horizon, and cannot pool steps")
         if job.uses_target:
@@ -102,6 +105,11 @@ class Runner:
         if isinstance(job.learner, LSPI):
             data += NUMBERS_PER_ROW * size
             tables += fits * len(self.setting.mdp.steps) * problem.available.numel()
+        if "auto" in job.penalty.betas:  # the two halves, and the judge's tables
+            data, tables = 2 * data, tables + _TABLES_PER_FIT * problem.available.numel()
+        if job.lower_bound:  # it keeps each step's policy and values
+            kept = (problem.horizon or 1) * problem.states * (problem.actions // 2 + 2)
+            tables += len(job.penalty.betas) * kept
         needs = {
             "data.size": data,
             "the size of the learner or the instance, or the number of betas or members": (
@@ -140,7 +148,11 @@ class Runner:
         fit = self._fit(data)
         traced = min(len(chunk.seeds), job.first_seed + job.traced_seeds - chunk.seeds[0])
         trace = Trace(truth, data, traced) if traced > 0 else None
-        scores = score(truth, data, trace.watch(fit) if trace else fit)
+        estimates = trace.watch(fit) if trace else fit
+        bound = LowerBound(data, job.learner, job.task == "control") if job.lower_bound else None
+        scores = score(truth, data, bound.watch(estimates) if bound else estimates)
+        if bound:
+            scores["value_lower_bound"] = bound.value().where(scores["converged"], torch.nan)
         scores["cloning_value"] = cloning_values(truth.mdp, data)[:, None]
         scores["beta_used"] = fit.betas
         if self._is_plain_lspe():
@@ -168,9 +180,10 @@ class Runner:
 
     def _fit(self, data: Dataset) -> ValueIteration:
         learner, penalty, target = self.job.learner, self.job.penalty, self.truth.target
+        auto = auto_beta(data, learner, penalty, target)
         if isinstance(learner, LSPI):
-            return RolloutIteration(data, learner, penalty, target, self.setting.mdp)
-        return ValueIteration(data, learner, penalty, target)
+            return RolloutIteration(data, learner, penalty, target, auto, self.setting.mdp)
+        return ValueIteration(data, learner, penalty, target, auto)
 
     def _is_plain_lspe(self) -> bool:
         job, problem = self.job, self.setting.mdp.problem

@@ -90,7 +90,8 @@ class Setting:
         assert path is not None
         require_memory(3 * path.stat().st_size, f"reading {path}", "the length of the log")
         log = read_log(path, Columns(), vectors=False)
-        return Recorded(self.mdp, instance_rows(log, self.mdp)), log
+        has_episodes = log.kind != "transitions" and not log.step[log.is_first].any()
+        return Recorded(self.mdp, instance_rows(log, self.mdp), has_episodes), log
 
 
 def _largest_key(instance: Instance) -> str:

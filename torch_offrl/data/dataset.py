@@ -1,7 +1,7 @@
 """What a learner needs of its data, whichever way the data is stored."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -39,11 +39,21 @@ class Dataset(ABC):
     Attributes:
         seeds: One for each dataset. A learner draws its own randomness from them.
         size: Episodes in each dataset, or samples per step for i.i.d. data.
+        start_counts: [S] how many episodes began in each state, where step 0 does not show it.
     """
 
     problem: Problem
     seeds: tuple[int, ...]
     size: int
+    start_counts: Tensor | None = field(default=None, kw_only=True)
+
+    def starts(self) -> tuple[Tensor, Tensor]:
+        """The start distribution [D, S], and how many episodes [D] it was estimated from."""
+        given = self.start_counts
+        counts = self.at_step(0).counts.sum(-1) if given is None else given
+        # An episode that begins in a terminal state has no rows, and still counts.
+        episodes = counts.expand(len(self.seeds), -1).sum(-1).clamp(min=self.size)
+        return counts / episodes[:, None], episodes
 
     @property
     @abstractmethod
@@ -59,8 +69,12 @@ class Dataset(ABC):
         """[D, ..., S, A] each pair's sum of r + g V(s'), for V = `next_values` [D, ..., S]."""
 
     @abstractmethod
+    def target_square_sums(self, next_values: Tensor) -> Tensor:
+        """Likewise, the sum of (r + g V(s'))^2."""
+
+    @abstractmethod
     def arrivals(self, weights: Tensor) -> Tensor:
-        """[D, S] the sum of `weights` [D, S, A] over the transitions that go on to each state."""
+        """[D, ..., S] the sum of `weights` [D, ..., S, A] over the transitions on to each state."""
 
     @abstractmethod
     def rows(self) -> Rows:

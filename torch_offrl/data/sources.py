@@ -21,6 +21,7 @@ from torch_offrl.randomness import Ints, Multinomials, multinomial, stream
 from torch_offrl.tensors import at_step
 
 NUMBERS_PER_ROW = 24  # its columns, their copies while sampling, and the sparse matrix
+KNOWN = 1e30  # a start distribution that is told counts as this many episodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,11 @@ class Source(ABC):
     def draw(self, size: int, seeds: Sequence[int]) -> Dataset:
         """One dataset per seed. Each depends on its own seed and on `size`, and on nothing else."""
         rows = self.rows(size, _generators(size, seeds))
-        return Transitions.from_rows(self.mdp.problem, seeds, size, rows)
+        return Transitions.from_rows(self.mdp.problem, seeds, size, rows, self.start_counts())
+
+    def start_counts(self) -> Tensor | None:
+        """What the learner is told of the start, if the data's first step does not show it."""
+        return None
 
     def numbers(self, size: int) -> int:
         """About how many float64s it takes to draw one dataset and fit to it."""
@@ -164,6 +169,9 @@ class IndependentPairs(Source):
 
     weights: Tensor
 
+    def start_counts(self) -> Tensor:
+        return KNOWN * self.mdp.initial
+
     def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
         chances = self.distribution().flatten(1).numpy()
 
@@ -191,6 +199,9 @@ class Mixture(Source):
     base: Source
     extra: Source
     share: float
+
+    def start_counts(self) -> Tensor | None:
+        return self.base.start_counts()
 
     def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
         extra_size = round(self.share * size)
@@ -244,6 +255,10 @@ class Recorded(Source):
     """One given log, which every seed sees."""
 
     log: Rows
+    has_episodes: bool
+
+    def start_counts(self) -> Tensor | None:
+        return None if self.has_episodes else KNOWN * self.mdp.initial
 
     def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
         return (self.log._replace(dataset=self.log.dataset + i) for i in range(len(rngs)))

@@ -1,6 +1,7 @@
 """Data as dense tables of counts, for low-rank MDPs where most pairs reach most states."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -47,16 +48,34 @@ class CountTables(Dataset):
         )
 
     def target_sums(self, next_values: Tensor) -> Tensor:
-        flat = next_values.flatten(1, -2) if next_values.ndim > 2 else next_values[:, None]
-        # A few datasets at a time, so that their counts stay in the cache as floats.
-        piece = max(1, 2**17 // self._pooled[0].numel())
-        pieces = zip(torch.split(flat, piece), torch.split(self._pooled, piece), strict=True)
-        future = torch.cat([values @ counts.double().mT for values, counts in pieces])
-        sums = future.mul_(self.problem.discount).add_(self._reward_sums)
+        sums = self._future(next_values).mul_(self.problem.discount).add_(self._reward_sums)
         return sums.view(*next_values.shape, -1)
 
+    def target_square_sums(self, next_values: Tensor) -> Tensor:
+        """Averaged over the ways to match a pair's rewards with its next states."""
+        (low, high), discount = self.problem.reward_range, self.problem.discount
+        counts = self.counts.flatten(1)[:, None]
+        squares = (low + high) * self._reward_sums - low * high * counts
+        mean_rewards = self._reward_sums / counts.clamp(min=1)
+        cross = self._future(next_values).mul_(2 * discount * mean_rewards)
+        sums = cross.add_(self._future(next_values.square()), alpha=discount**2).add_(squares)
+        return sums.view(*next_values.shape, -1)
+
+    def _future(self, next_values: Tensor) -> Tensor:
+        """[D, N, S * A] each pair's sum of V(s'), with the batch of `next_values` flattened."""
+        flat = next_values.flatten(1, -2) if next_values.ndim > 2 else next_values[:, None]
+        return torch.cat([values @ counts.mT for values, counts in self._pieces(flat)])
+
     def arrivals(self, weights: Tensor) -> Tensor:
-        return (weights.flatten(1)[:, None] @ self._pooled.double())[:, 0]
+        flat = weights.reshape(len(self.seeds), -1, self.problem.available.numel())
+        flow = torch.cat([part @ counts for part, counts in self._pieces(flat)])
+        return flow.view(weights.shape[:-1])
+
+    def _pieces(self, batch: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """A few datasets at a time, so that their counts stay in the cache as floats."""
+        piece = max(1, 2**17 // self._pooled[0].numel())
+        pieces = zip(torch.split(batch, piece), torch.split(self._pooled, piece), strict=True)
+        return ((part, counts.double()) for part, counts in pieces)
 
     @cached_property
     def _pooled(self) -> Tensor:

@@ -30,14 +30,20 @@ class Transitions(Dataset):
 
     @classmethod
     def from_rows(
-        cls, problem: Problem, seeds: Sequence[int], size: int, parts: Iterable[Rows]
+        cls,
+        problem: Problem,
+        seeds: Sequence[int],
+        size: int,
+        parts: Iterable[Rows],
+        start_counts: Tensor | None = None,
     ) -> "Transitions":
         rows, *more = parts
         rows = Rows(*map(np.concatenate, zip(rows, *more, strict=True))) if more else rows
         rows = rows._replace(samples=rows.samples.astype(float, copy=False))
         if (rows.step[1:] < rows.step[:-1]).any():
             rows = rows.select(rows.step.argsort(kind="stable"))
-        return cls(problem, tuple(seeds), size, *(torch.from_numpy(c).contiguous() for c in rows))
+        columns = (torch.from_numpy(column).contiguous() for column in rows)
+        return cls(problem, tuple(seeds), size, *columns, start_counts=start_counts)
 
     @property
     def state(self) -> Tensor:
@@ -66,19 +72,29 @@ class Transitions(Dataset):
         return self.pair_sums(self.samples)
 
     def target_sums(self, next_values: Tensor) -> Tensor:
+        return self._sums(self._reward_sums, self._successors, self.problem.discount, next_values)
+
+    def target_square_sums(self, next_values: Tensor) -> Tensor:
+        discount, squares = self.problem.discount, self._reward_square_sums
+        cross = self._sums(squares, self._rewarded_successors, 2 * discount, next_values)
+        future = self._sums(0 * squares, self._successors, discount**2, next_values.square())
+        return cross.add_(future)
+
+    def _sums(self, constant: Tensor, matrix: Tensor, factor: float, values: Tensor) -> Tensor:
+        """[D, ..., S, A] `constant` [D, S, A] + factor * matrix @ `values` [D, ..., S]."""
         datasets, states = len(self.seeds), self.problem.states
-        columns = next_values.reshape(datasets, -1, states).mT.reshape(datasets * states, -1)
-        discount, rewards = self.problem.discount, self._reward_sums.view(-1, 1)
+        columns = values.reshape(datasets, -1, states).mT.reshape(datasets * states, -1)
         if columns.shape[1] == 1:  # the routine for one vector is about twice as fast
-            sums = torch.addmv(rewards[:, 0], self._successors, columns[:, 0], alpha=discount)
+            sums = torch.addmv(constant.view(-1), matrix, columns[:, 0], alpha=factor)
         else:
-            sums = torch.addmm(rewards, self._successors, columns, alpha=discount)
-        return sums.view(datasets, self.counts[0].numel(), -1).mT.reshape(*next_values.shape, -1)
+            sums = torch.addmm(constant.view(-1, 1), matrix, columns, alpha=factor)
+        return sums.view(datasets, constant[0].numel(), -1).mT.reshape(*values.shape, -1)
 
     def arrivals(self, weights: Tensor) -> Tensor:
-        flow = weights.flatten()[self._batch_pair] * self.samples * ~self.terminated
-        states = self.problem.zeros(len(self.seeds), self.problem.states)
-        return states.index_put_((self.dataset, self.next_state), flow, accumulate=True)
+        datasets, pairs = len(self.seeds), self.problem.available.numel()
+        columns = weights.reshape(datasets, -1, pairs).mT.reshape(datasets * pairs, -1)
+        flow = (self._predecessors @ columns).view(datasets, self.problem.states, -1)
+        return flow.mT.reshape(weights.shape[:-1])
 
     @cached_property
     def _batch_pair(self) -> Tensor:
@@ -89,13 +105,28 @@ class Transitions(Dataset):
         return self.pair_sums(self.reward_sum)
 
     @cached_property
+    def _reward_square_sums(self) -> Tensor:
+        return self.pair_sums(self.reward_square_sum)
+
+    @cached_property
     def _successors(self) -> Tensor:
-        """[D * S * A, D * S] counts of the transitions that go on, one block per dataset."""
+        return self._matrix(self.samples)
+
+    @cached_property
+    def _rewarded_successors(self) -> Tensor:
+        return self._matrix(self.reward_sum)
+
+    @cached_property
+    def _predecessors(self) -> Tensor:
+        return self._successors.t().to_sparse_csr()
+
+    def _matrix(self, per_row: Tensor) -> Tensor:
+        """[D * S * A, D * S] sums over the transitions that go on, one block per dataset."""
         states = len(self.seeds) * self.problem.states
         return sparse_matrix(
             self._batch_pair,
             self.next_state.add(self.dataset, alpha=self.problem.states),
-            self.samples,
+            per_row,
             (states * self.problem.actions, states),
             kept=~self.terminated,
         )

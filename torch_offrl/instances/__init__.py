@@ -5,8 +5,10 @@ from torch_offrl.instances.amplifier_sparse import AmplifierSparse
 from torch_offrl.instances.bandit import Bandit
 from torch_offrl.instances.file import MDPFile
 from torch_offrl.instances.gridworld import Gridworld
+from torch_offrl.instances.icu_sepsis import IcuSepsis
 from torch_offrl.instances.linear_mdp import LinearMDP
 from torch_offrl.instances.minimax import Minimax
+from torch_offrl.instances.nonlinear_bandit import NonlinearBandit
 from torch_offrl.instances.random_tabular import RandomTabular
 from torch_offrl.instances.toy_text import FrozenLake, Gymnasium
 from torch_offrl.instances.unidentifiable import Unidentifiable, UnidentifiableControl
@@ -19,9 +21,11 @@ __all__ = [
     "FrozenLake",
     "Gridworld",
     "Gymnasium",
+    "IcuSepsis",
     "LinearMDP",
     "MDPFile",
     "Minimax",
+    "NonlinearBandit",
     "RandomTabular",
     "Unidentifiable",
     "UnidentifiableControl",

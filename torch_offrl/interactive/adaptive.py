@@ -10,9 +10,9 @@ from torch_offrl.data.dataset import Rows
 from torch_offrl.data.sampling import Generators
 from torch_offrl.data.sources import Episodes, Source
 from torch_offrl.data.transitions import Transitions
-from torch_offrl.learning.iteration import fit_policy
 from torch_offrl.learning.learners import Tabular
 from torch_offrl.learning.penalties import NoPenalty
+from torch_offrl.learning.tuning import fit_policy
 from torch_offrl.mdp.model import MDP
 from torch_offrl.settings import Count, Probability
 

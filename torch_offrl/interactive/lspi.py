@@ -29,16 +29,22 @@ class RolloutIteration(ValueIteration):
     """Going backward, each step's targets are rollouts of the policy chosen for later steps."""
 
     def __init__(
-        self, data: Dataset, learner: LSPI, penalty: Penalty, target: Tensor | None, mdp: MDP
+        self,
+        data: Dataset,
+        learner: LSPI,
+        penalty: Penalty,
+        target: Tensor | None,
+        auto: Tensor | None,
+        mdp: MDP,
     ) -> None:
-        super().__init__(data, learner, penalty, target)
+        super().__init__(data, learner, penalty, target, auto)
         self._simulator = mdp
 
     def __iter__(self) -> Iterator[Estimate]:
         later: list[Floats] = []  # the policies [D, B, S, A] of the steps after this one
         for step in reversed(self._simulator.steps):
             counts = self.data.at_step(step).counts
-            sums = np.zeros((len(counts), len(self.betas), counts[0].numel()))
+            sums = np.zeros((*self.betas.shape, counts[0].numel()))
             for dataset, beta in np.ndindex(sums.shape[:2]):
                 starts = np.arange(sums.shape[-1]).repeat(counts[dataset].flatten().long().cpu())
                 rng = stream("rollouts", self.data.seeds[dataset], self.data.size, step)

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_offrl.data.dataset import Dataset
-from torch_offrl.errors import InputError
-from torch_offrl.learning.learners import Learner
+from torch_offrl.learning.learners import Learner, Tabular
 from torch_offrl.learning.neural import NeuralQ
 from torch_offrl.learning.penalties import Penalty
 from torch_offrl.problem import policy_average
@@ -52,20 +51,33 @@ class ValueIteration:
 
     Args:
         target: [T, S, A] the policy to evaluate. Without one, the policy is greedy.
+        auto: [D] what `beta=auto` came to, or [D, B] candidates for it, to fit in place of all
+            the penalty's betas.
     """
 
     def __init__(
-        self, data: Dataset, learner: Learner, penalty: Penalty, target: Tensor | None = None
+        self,
+        data: Dataset,
+        learner: Learner,
+        penalty: Penalty,
+        target: Tensor | None = None,
+        auto: Tensor | None = None,
     ) -> None:
         self.data, self.learner, self.penalty, self.target = data, learner, penalty, target
         self.problem = data.problem
         self.allowed: Tensor | None = None  # the penalty's allowance in the last backup
-        self.model = learner.model(data, len(penalty.betas), penalty.ensemble(self.problem))
-        self.betas = self.problem.zeros().new_tensor(penalty.weights(data, self.model.dim))
+        asked = ("auto",) * auto.shape[1] if auto is not None and auto.ndim == 2 else penalty.betas
+        self._is_auto = torch.tensor([beta == "auto" for beta in asked], device=self.problem.device)
+        self._shrinks_to_floor = "auto" in asked and isinstance(learner, Tabular) and target is None
+        self.model = penalty.model(learner, data, len(asked))
+        weights = self.problem.zeros().new_tensor(penalty.weights(data, self.model.dim))
+        self.betas = weights.expand(len(data.seeds), -1)  # [D, B]
+        if auto is not None:
+            self.betas = auto if auto.ndim == 2 else auto[:, None].where(self._is_auto, weights)
 
     def __iter__(self) -> Iterator[Estimate]:
         problem, pooled = self.problem, self.learner.pools(self.problem)
-        next_values = problem.zeros(len(self.data.seeds), len(self.betas), 1, problem.states)
+        next_values = problem.zeros(*self.betas.shape, 1, problem.states)
         if pooled:
             self.model.observe(self.data.counts)
         if problem.horizon is None:
@@ -78,13 +90,21 @@ class ValueIteration:
             rows = self.data if pooled else self.data.at_step(step)
             if not pooled:
                 self.model.observe(rows.counts)
-            estimate, next_values = self.backup(step, rows.target_sums(next_values))
+            estimate, next_values = self.backup(step, self._targets(rows, next_values))
             yield estimate
+
+    def _targets(self, rows: Dataset, next_values: Tensor) -> Tensor:
+        self.model.anticipate(rows, next_values)
+        return rows.target_sums(next_values)
 
     def backup(self, step: int, target_sums: Tensor) -> tuple[Estimate, Tensor]:
         """One round. Also returns the values [D, B, M or 1, S] that the next targets use."""
         self.model.regress(target_sums)
         member_q = self.model(self.model.inputs)
+        if self._shrinks_to_floor and (floor := self.problem.possible_values(step)[0]) < 0:
+            # A ridge pulls toward 0, which with costs is optimism that no one beta undoes.
+            pull = (self.learner.ridge / (self.model.counts + self.learner.ridge)).nan_to_num(1)
+            member_q = member_q + floor * self._is_auto[:, None, None, None] * pull[:, None, None]
         regression = member_q.mean(2) if self.model.members else member_q[:, :, 0]
         uncertainty = self.penalty.uncertainty(self.model, member_q)
         self.allowed = self.penalty.allowed(uncertainty, self.model.counts)
@@ -92,10 +112,10 @@ class ValueIteration:
             uncertainty = (uncertainty - self.allowed).clamp_(min=0)
         uncertainty = uncertainty.expand_as(regression)
         penalty = torch.mul(
-            self.betas[:, None, None], uncertainty, out=torch.empty_like(regression)
+            self.betas[..., None, None], uncertainty, out=torch.empty_like(regression)
         )
         if self.learner.ridge == 0:  # beta 0 means no penalty, even at an infinite width
-            penalty[:, self.betas == 0] = 0
+            penalty.masked_fill_(self.betas[..., None, None] == 0, 0)
         pessimistic = regression - penalty
         if self.target is None:
             # Clipping makes ties, so the choice is made before it.
@@ -132,7 +152,7 @@ class ValueIteration:
         """Stop once the largest change is within the tolerance."""
         latest: Estimate | None = None
         for _ in range(self.learner.iterations(self.problem)):
-            estimate, values = self.backup(0, self.data.target_sums(next_values))
+            estimate, values = self.backup(0, self._targets(self.data, next_values))
             change = (values - next_values).abs().amax((-2, -1))
             estimate = dataclasses.replace(estimate, converged=change < self._tolerance())
             latest = estimate if latest is None else _keep_settled(latest, estimate)
@@ -147,7 +167,7 @@ class ValueIteration:
         visits = self.data.counts.sum(-1)[:, None, None]
         for iteration in range(iterations):
             model.set_pace(min(1, 2 * (1 - iteration / iterations)))
-            estimate, values = self.backup(0, self.data.target_sums(next_values))
+            estimate, values = self.backup(0, self._targets(self.data, next_values))
             change = ((values - next_values).abs() * visits).sum(-1) / visits.sum(-1)
             yield dataclasses.replace(estimate, converged=change.amax(-1) < self._tolerance())
             next_values = values
@@ -169,16 +189,3 @@ def _keep_settled(old: Estimate, new: Estimate) -> Estimate:
         if isinstance(value, Tensor)
     }
     return Estimate(new.step, **kept)
-
-
-def fit_policy(data: Dataset, learner: Learner, penalty: Penalty) -> Tensor:
-    """[D, B, T, S, A] the policy learned from each dataset with each beta.
-
-    A fit that did not converge is all NaN.
-    """
-    if not learner.offline:
-        raise InputError(f"learner={learner.name} needs the simulator, not only the data")
-    latest = {e.step: (e.policy, e.converged) for e in ValueIteration(data, learner, penalty)}
-    policies, converged = zip(*(latest[step] for step in sorted(latest)), strict=True)
-    sound = torch.stack(converged).all(0)
-    return torch.stack(policies, 2).where(sound[..., None, None, None], torch.nan)

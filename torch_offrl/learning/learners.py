@@ -131,5 +131,12 @@ class Neural(Learner):
         return 2 * problem.states * inputs + fits * (3 * weights + batch + covariances)
 
 
+def evaluator_for(learner: Learner, problem: Problem) -> Learner:
+    """What evaluates the learner's policies: the instance's features if it uses any, or a table."""
+    if problem.features is None or isinstance(learner, Tabular):
+        return Tabular(ridge=0, pool_steps=learner.pool_steps)
+    return Linear(pool_steps=learner.pool_steps)
+
+
 def _observation_dim(problem: Problem) -> int:
     return problem.states if problem.observations is None else problem.observations.shape[-1]

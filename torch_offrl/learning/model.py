@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.errors import InputError
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import stream
@@ -51,6 +52,9 @@ class QModel(nn.Module, ABC):
     def observe(self, counts: Tensor) -> None:
         """Take the `counts` [D, S, A] of the rows that the next regressions run over."""
         self.counts = counts
+
+    def anticipate(self, rows: Dataset, next_values: Tensor) -> None:
+        """See the coming regression's targets, for a model that needs more than their sums."""
 
     @abstractmethod
     def regress(self, target_sums: Tensor) -> None:

@@ -4,15 +4,19 @@ import math
 from abc import ABC, abstractmethod
 from typing import Annotated, Literal
 
+import torch
 from pydantic import AfterValidator, Field
 from torch import Tensor
 
 from torch_offrl.data.dataset import Dataset
+from torch_offrl.errors import InputError
+from torch_offrl.learning.learners import Learner, Neural
 from torch_offrl.learning.model import Members, QModel
+from torch_offrl.learning.variance import VarianceAwareQ
 from torch_offrl.problem import Problem
 from torch_offrl.settings import Choice, Count, NonNegative, OneOrMore, Positive, distinct
 
-Beta = NonNegative | Literal["theory"]
+Beta = NonNegative | Literal["theory", "auto"]
 
 
 class Penalty(Choice, ABC):
@@ -23,11 +27,21 @@ class Penalty(Choice, ABC):
 
     @abstractmethod
     def weights(self, data: Dataset, dim: int) -> list[float]:
-        """The numbers that `betas` come to, for a model with `dim` features."""
+        """The numbers that `betas` come to, for a model with `dim` features; NaN for auto."""
 
     @abstractmethod
     def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
         """[D, B or 1, S, A], given the members' values `member_q` [D, B, M, S, A]."""
+
+    def check(self, learner: Learner) -> None:
+        """Refuse a learner that this penalty cannot work with."""
+
+    def model(self, learner: Learner, data: Dataset, betas: int) -> QModel:
+        return learner.model(data, betas, self.ensemble(data.problem))
+
+    def one_deviation(self, deviation: Tensor, problem: Problem) -> Tensor:
+        """The beta that subtracts one standard error, if one target has this `deviation`."""
+        return deviation
 
     def allowed(self, uncertainty: Tensor, counts: Tensor) -> Tensor | None:
         """[D, B or 1, 1, 1] how much uncertainty goes unpunished, given `counts` [D, S, A]."""
@@ -61,13 +75,14 @@ class NoPenalty(Penalty):
 class _Weighted(Penalty):
     """A penalty with one or more weights, which are fitted side by side.
 
+    `auto` is chosen from the data; see `tuning`.
     `theory` is c d H sqrt(log(2 d H K / delta)), from Jin, Yang and Wang, meant for ridge 1.
 
     With an `allowance`, only the uncertainty beyond that many times its mean over the log counts.
     A large beta then keeps the policy on the data without sinking every value to the floor.
     """
 
-    beta: Annotated[tuple[Beta, ...] | Beta, OneOrMore, AfterValidator(distinct)] = (1.0,)
+    beta: Annotated[tuple[Beta, ...] | Beta, OneOrMore, AfterValidator(distinct)] = ("auto",)
     theory_constant: Positive = 1.0
     delta: Annotated[Positive, Field(lt=1)] = 0.05
     allowance: Positive | None = None
@@ -87,13 +102,36 @@ class _Weighted(Penalty):
         scale = dim * data.problem.steps_left()
         confidence = math.sqrt(math.log(2 * scale * data.size / self.delta))
         theory = self.theory_constant * scale * confidence
-        return [theory if isinstance(beta, str) else beta for beta in self.betas]
+        named = {"theory": theory, "auto": math.nan}
+        return [named[beta] if isinstance(beta, str) else beta for beta in self.betas]
 
 
 class Elliptical(_Weighted):
     """beta sqrt(phi' Lambda^-1 phi). For a network, phi is its last hidden layer."""
 
     name = "elliptical"
+
+    def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
+        return model.width()
+
+
+class Bernstein(_Weighted):
+    """The elliptical penalty, scaled by the estimated deviation of each pair's targets."""
+
+    name = "bernstein"
+
+    def check(self, learner: Learner) -> None:
+        if isinstance(learner, Neural) or not learner.offline:
+            raise InputError(
+                f"penalty=bernstein needs learner=tabular or linear, not {learner.name}"
+            )
+
+    def model(self, learner: Learner, data: Dataset, betas: int) -> QModel:
+        self.check(learner)
+        return VarianceAwareQ(learner.model(data, betas, None))
+
+    def one_deviation(self, deviation: Tensor, problem: Problem) -> Tensor:
+        return torch.ones_like(deviation)
 
     def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
         return model.width()
@@ -117,6 +155,9 @@ class Ensemble(_Weighted):
     def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
         deviations = member_q - member_q.mean(2, keepdim=True)
         return deviations.square_().sum(2).div_(self.members - 1).sqrt_()
+
+    def one_deviation(self, deviation: Tensor, problem: Problem) -> Tensor:
+        return deviation / ((self.noise or 1) * problem.reward_scale)
 
     def ensemble(self, problem: Problem) -> Members:
         return Members(self.members, self.noise * problem.reward_scale, self.pseudo_count)

@@ -1,0 +1,166 @@
+"""A 95% lower confidence bound on a policy's true value, from the data alone.
+
+It is fitted Q-evaluation, less an allowance for having chosen the policy on the same data, less
+1.645 standard errors. docs/learners.md derives it and lists what it assumes.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from torch_offrl.data.dataset import Dataset
+from torch_offrl.learning.iteration import Estimate
+from torch_offrl.learning.learners import Learner, evaluator_for
+from torch_offrl.learning.variance import pooled_variance, predicted, residual_squares
+from torch_offrl.problem import policy_average
+
+ONE_SIDED_95 = 1.6449
+# n samples miss an outcome of chance 3 / n one time in twenty. This many made-up samples of the
+# worst outcome widen the bound by just that much.
+WORST_SAMPLES = (3 / ONE_SIDED_95) ** 2
+NEGLIGIBLE = 1e-6  # with a discount, the weight of the steps that are given up
+
+
+class LowerBound:
+    """Give it a policy [D, B, S, A] for each step, last step first, and then ask for `value`.
+
+    Args:
+        is_chosen: Whether the policy was learned from this data, and may owe something to luck.
+    """
+
+    def __init__(self, data: Dataset, learner: Learner, is_chosen: bool) -> None:
+        self.data, self.problem, self.is_chosen = data, data.problem, is_chosen
+        evaluator = evaluator_for(learner, self.problem)
+        self.model, self.pooled = evaluator.model(data, 1, None), evaluator.pools(self.problem)
+        self._policies: dict[int, Tensor] = {}
+        if self.pooled:
+            self._observe(data)
+
+    def watch(self, estimates: Iterable[Estimate]) -> Iterator[Estimate]:
+        for estimate in estimates:
+            self.add(estimate.step, estimate.policy)
+            yield estimate
+
+    def add(self, step: int, policy: Tensor) -> None:
+        self._policies[step] = policy.float()  # all steps are kept, so at half the memory
+
+    def value(self) -> Tensor:
+        """[D, B], and never below the least possible value."""
+        values, (floor, cap) = self._values(), self.problem.possible_values()
+        starts, episodes = self.data.starts()
+        first, starts, episodes = values[0], starts[:, None], episodes[:, None]
+        estimate = (starts * first).sum(-1)
+        scatter = ((starts * first.square()).sum(-1) - estimate**2).clamp(min=0)
+        start_variance = (scatter + WORST_SAMPLES * (estimate - floor) ** 2 / episodes) / episodes
+        errors = self._errors if self.problem.horizon else self._discounted_errors
+        allowance, variance = errors(starts.expand_as(first), values)
+        bound = estimate - allowance - ONE_SIDED_95 * (variance + start_variance).sqrt()
+        return bound.nan_to_num(floor, floor, floor).clamp(floor, cap)
+
+    def _policy(self, step: int) -> Tensor:
+        policy = self._policies[step].double()
+        return policy.div_(policy.sum(-1, keepdim=True))
+
+    def _observe(self, rows: Dataset) -> None:
+        self.model.observe(rows.counts)
+        width = self.model.width()
+        self._is_known = width.square() < 2  # at least half a sample's worth of evidence
+        self._width = width.where(self._is_known, 0)
+        self._luck: Tensor | None = None
+
+    def _rows(self, step: int) -> Dataset:
+        if self.pooled:
+            return self.data
+        self._observe(rows := self.data.at_step(step))
+        return rows
+
+    def _values(self) -> list[Tensor]:
+        """V [D, B, S] of each step and of the one after the last; with a discount, both the same."""
+        problem, shape = self.problem, self._policies[0].shape[:-1]
+        if problem.horizon:
+            values = [problem.zeros(*shape)]
+            for step in reversed(range(problem.horizon)):
+                values.insert(0, self._back_up(step, self._policy(step), values[0]))
+            return values
+        policy, value = self._policy(0), problem.zeros(*shape) + problem.possible_values()[0]
+        for _ in self._discounted_steps():
+            value, before = self._back_up(0, policy, value), value
+            if not ((value - before).abs() > 1e-13 * problem.reward_scale).any():
+                break
+        return [value, value]
+
+    def _discounted_steps(self) -> range:
+        return range(math.ceil(-math.log(NEGLIGIBLE) * self.problem.steps_left()))
+
+    def _back_up(self, step: int, policy: Tensor, next_values: Tensor) -> Tensor:
+        """Not clipped, since that would hide errors that the features amplify."""
+        sums = self._rows(step).target_sums(next_values)
+        floor = self.problem.possible_values(step)[0]
+        return policy_average(policy, predicted(self.model, sums).where(self._is_known, floor))
+
+    def _errors(self, states: Tensor, values: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The allowance and the variance [D, B], following the policy forward from `states`."""
+        allowance = variance = influence = self.problem.zeros()
+        for step, next_values in enumerate(values[1:]):
+            rows = self._rows(step)
+            deviation, luck = self._noise(step, rows, next_values)
+            pairs, weights, states = self._advance(rows, self._policy(step), states)
+            allowance = allowance + (pairs.abs() * luck).sum((2, 3))
+            # A pooled sample acts on every step, and its errors there may all point one way.
+            influence = weights.abs() * deviation + (influence if self.pooled else 0)
+            squares = (rows.counts[:, None] * influence.square()).sum((2, 3))
+            variance = squares + (0 if self.pooled else variance)
+        return allowance, variance
+
+    def _discounted_errors(self, states: Tensor, values: list[Tensor]) -> tuple[Tensor, Tensor]:
+        visits = influence = self.problem.zeros()
+        policy = self._policy(0)
+        for _ in self._discounted_steps():
+            pairs, weights, states = self._advance(self.data, policy, states)
+            visits, influence = visits + pairs, influence + weights
+            if not (states.abs() > 1e-15).any():
+                break
+        deviation, luck = self._noise(0, self.data, values[0])
+        floor, cap = self.problem.possible_values()
+        # Weight that has not died away means that the data does not pin the value down.
+        given_up = states.abs().sum(-1) * (cap - floor)
+        variance = (self.data.counts[:, None] * (influence * deviation).square()).sum((2, 3))
+        return (visits.abs() * luck).sum((2, 3)) + given_up, variance
+
+    def _advance(self, rows: Dataset, policy: Tensor, states: Tensor) -> tuple[Tensor, ...]:
+        """The policy's pairs, the weight that this puts on one sample of each, and next states."""
+        pairs = states[..., None] * policy * self._is_known
+        weights = predicted(self.model, pairs)
+        return pairs, weights, self.problem.discount * rows.arrivals(weights)
+
+    def _noise(self, step: int, rows: Dataset, next_values: Tensor) -> tuple[Tensor, Tensor]:
+        """[D, B, S, A] the deviation of one target, and how much of each Q may be luck."""
+        problem, sums = self.problem, rows.target_sums(next_values)
+        q = predicted(self.model, sums)
+        residuals = residual_squares(rows, next_values, sums, q)
+        floor = problem.possible_values(step)[0]
+        worst_next = next_values.amin(-1)[..., None, None]
+        worst_next = worst_next.clamp(max=0) if problem.can_terminate else worst_next
+        worst = (problem.reward_range[0] + problem.discount * worst_next).clamp(min=floor)
+        unmet = pooled_variance(self.model, residuals) + WORST_SAMPLES * (q - worst).square()
+        unmet = unmet * self._width.square()
+        deviation = (residuals / rows.counts[:, None].clamp(min=1) + unmet).sqrt()
+        if not self.is_chosen:
+            return deviation, problem.zeros()
+        error = (predicted(self.model, residuals).clamp(min=0) + unmet).sqrt() * self._width
+        if self._luck is None:
+            self._luck = greatest_luck(rows.counts, problem.available)[:, None]
+        return deviation, (self._luck * error).minimum((q - floor).clamp(min=0))
+
+
+def greatest_luck(counts: Tensor, available: Tensor) -> Tensor:
+    """[D, S, A] in standard errors, the most that picking an action can gain by luck on average.
+
+    It is the mean of the top p of a Gaussian, with p the action's share of its state's samples:
+    nothing for an action that the log always takes, and about sqrt(2 log 1/p) for a rare one.
+    """
+    share = (counts + 1 / available.sum(-1, keepdim=True)) / (counts.sum(-1, keepdim=True) + 1)
+    quantile: Tensor = torch.special.ndtri(share.clamp(max=1))
+    return torch.exp(-quantile.square() / 2) / (math.sqrt(2 * math.pi) * share)

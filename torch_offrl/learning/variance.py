@@ -1,0 +1,91 @@
+"""How noisy the regression's targets are, and the model behind the Bernstein penalty."""
+
+import torch
+from torch import Tensor
+
+from torch_offrl.data.dataset import Dataset
+from torch_offrl.learning.linear import LinearQ
+from torch_offrl.learning.model import QModel
+
+# No sample may weigh more than ten typical ones because its variance was estimated too low.
+LEAST_VARIANCE_SHARE = 0.1
+
+
+def predicted(model: QModel, sums: Tensor) -> Tensor:
+    """[D, B, S, A] the regression of a closed-form `model` on `sums` [D, B, S, A]."""
+    model.regress(sums[:, :, None])
+    prediction: Tensor = model(model.inputs)[:, :, 0]
+    return prediction
+
+
+def residual_squares(rows: Dataset, next_values: Tensor, sums: Tensor, q: Tensor) -> Tensor:
+    """[D, B, S, A] each pair's sum of (target - q)^2, given its `sums` of targets."""
+    squares = rows.target_square_sums(next_values)
+    residual = squares - q * (2 * sums - rows.counts[:, None] * q)
+    return residual.where(residual > 1e-13 * squares, 0)  # the rest is rounding
+
+
+def pooled_variance(model: QModel, residuals: Tensor) -> Tensor:
+    """[D, B, 1, 1] the variance of one target, from each pair's `residuals` [D, B, S, A]."""
+    counts = model.counts[:, None]
+    leverage = (counts * model.width().square()).where(counts > 0, 0)
+    freedom = (counts - leverage).sum((2, 3), keepdim=True)
+    return residuals.sum((2, 3), keepdim=True) / freedom.clamp(min=1)
+
+
+class VarianceAwareQ(QModel):
+    """A table or a linear model whose width is in units of the targets' local deviation.
+
+    With w the plain width and R the range of the targets, a pair's variance is taken to be
+    sigma^2 = (regression of the squared residuals) + (R w / 3)^2. For a table, the width is then
+    the two terms of Bernstein's inequality, added in quadrature. A linear model is fitted again,
+    with weights 1 / sigma^2.
+    """
+
+    def __init__(self, plain: QModel) -> None:
+        super().__init__(plain.problem, plain.ridge, None)
+        self.plain, self.inputs, self.dim = plain, plain.inputs, plain.dim
+        self.weighted = None
+        if isinstance(plain, LinearQ):
+            self.weighted = LinearQ(self.problem, (), self.ridge, None, self.inputs)
+
+    def observe(self, counts: Tensor) -> None:
+        super().observe(counts)
+        self.plain.observe(counts)
+
+    def anticipate(self, rows: Dataset, next_values: Tensor) -> None:
+        values, plain = next_values[:, :, 0], self.plain
+        sums = rows.target_sums(values)
+        residuals = residual_squares(rows, values, sums, predicted(plain, sums))
+        variance = predicted(plain, residuals)
+        if self.weighted is not None:
+            variance = variance.maximum(LEAST_VARIANCE_SHARE * pooled_variance(plain, residuals))
+        low, high = values.aminmax(dim=-1)
+        if self.problem.can_terminate:
+            low, high = low.clamp(max=0), high.clamp(min=0)
+        spread = self.problem.reward_scale + self.problem.discount * (high - low)
+        self._variance = variance + (spread[..., None, None] * plain.width() / 3).square()
+
+    def regress(self, target_sums: Tensor) -> None:
+        if self.weighted is None:
+            self.plain.regress(target_sums)
+            return
+        # Relative to the reward scale, so that the ridge means the same at any scale.
+        weights = self.problem.reward_scale**2 / self._variance
+        # Each beta has its own weights, so it stands where a dataset would.
+        self.weighted.observe((weights * self.counts[:, None]).flatten(0, 1))
+        self.weighted.regress((weights * target_sums[:, :, 0]).flatten(0, 1)[:, None, None])
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        q: Tensor = self.plain(inputs) if self.weighted is None else self.weighted(inputs)
+        return q.reshape(*self._variance.shape[:2], *q.shape[2:])
+
+    def width(self) -> Tensor:
+        if self.weighted is None:
+            return torch.sqrt(self._variance) * self.plain.width()
+        return self.problem.reward_scale * self.weighted.width().reshape(self._variance.shape)
+
+    def layers(self) -> dict[str, Tensor]:
+        arrays = (self.weighted or self.plain).layers()
+        scale = self.problem.reward_scale
+        return arrays | {name: scale * arrays[name] for name in ("whitening", "unseen")}
