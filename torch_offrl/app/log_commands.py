@@ -85,7 +85,11 @@ def fit(source: str, out: Path, overrides: Sequence[str], overwrite: bool) -> in
     for name, content in files.items():
         write_atomically(out / name, content)
 
-    print(f"\nestimated value, after the penalty: {policy.estimate:.4g}")
+    print(f"\n{fitting.beta_note}")
+    print(f"estimated value, after the penalty: {policy.estimate:.4g}")
+    floor = fitting.problem.possible_values()[0]
+    caveat = " (the least possible: this log cannot tell)" * (policy.value_lower_bound <= floor)
+    print(f"95% lower bound on the true value: {policy.value_lower_bound:.4g}{caveat}")
     if (earned := policy.description.facts["average_return"]) is not None:
         print(f"the log's own average return: {earned:.4g}")
     print(f"the policy takes the log's usual action on {checked.agreement:.0%} of the rows,")

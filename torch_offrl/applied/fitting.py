@@ -25,11 +25,13 @@ from torch_offrl.data.columns import Columns
 from torch_offrl.data.formats import TableSource
 from torch_offrl.data.logs import Log, read_log
 from torch_offrl.errors import InputError
+from torch_offrl.learning.bound import LowerBound
 from torch_offrl.learning.features import fourier_basis
 from torch_offrl.learning.frozen import UNBOUNDED
 from torch_offrl.learning.iteration import Estimate, ValueIteration
 from torch_offrl.learning.learners import Learner, Linear, Tabular
 from torch_offrl.learning.penalties import Penalty
+from torch_offrl.learning.tuning import auto_beta
 from torch_offrl.problem import Problem
 from torch_offrl.tensors import moved
 
@@ -81,7 +83,7 @@ class Fitting:
         self.log, self.columns, self.notes = log, columns, log.describe()
         self.problem = problem = encoding.observed(self._problem(settings), log)
         self.learner = complete_learner(settings.learner, log, problem)
-        self.penalty = complete_penalty(settings.penalty, self.learner, problem)
+        self.penalty = complete_penalty(settings.penalty, self.learner)
         self.pooled = self.learner.pools(problem)
         members = self.penalty.ensemble(problem)
         kept = 0 if log.has_vectors else problem.horizon or 1
@@ -89,11 +91,7 @@ class Fitting:
         self.data = moved(
             encoding.log_data(log, problem, settings.seed, self.pooled), choose_device(device)
         )
-        self.iteration = ValueIteration(self.data, self.learner, self.penalty)
-        self.beta = float(self.iteration.betas[0])
-        self.notes.append(
-            f"learner: {self.learner.name}; penalty: {self.penalty.name}, beta {self.beta:g}"
-        )
+        self.notes.append(f"learner: {self.learner.name}; penalty: {self.penalty.name}")
         self.notes += [f"note: {n}" for n in encoding.step_notes(log, problem.horizon, self.pooled)]
 
     @property
@@ -123,11 +121,19 @@ class Fitting:
         )
 
     def run(self, advance: Callable[[], object] = lambda: None) -> Fitted:
-        starts = self.iteration.betas.new_tensor(encoding.start_distribution(self.log))
+        auto = auto_beta(self.data, self.learner, self.penalty)
+        self.iteration = ValueIteration(self.data, self.learner, self.penalty, auto=auto)
+        self.beta = float(self.iteration.betas)
+        self.beta_note = f"beta: {self.beta:.4g}" + ", chosen from the log" * (auto is not None)
+        self.notes.append(self.beta_note)
+        bound, starts = (
+            LowerBound(self.data, self.learner, is_chosen=True),
+            self.data.starts()[0][0],
+        )
         history: dict[str, list[float]] = {"estimate": [], "loss": []}
         steps: list[dict[str, Tensor]] = []
         converged = True
-        for estimate in self.iteration:
+        for estimate in bound.watch(self.iteration):
             history["estimate"].append(
                 float(estimate.values[0, 0][starts > 0] @ starts[starts > 0])
             )
@@ -146,7 +152,7 @@ class Fitting:
             )
         steps = steps or [self._frozen(estimate)]
         arrays = {f"q/{name}": torch.stack([s[name] for s in steps]).numpy() for name in steps[0]}
-        description = self._description(history["estimate"][-1])
+        description = self._description(history["estimate"][-1], float(bound.value()))
         return Fitted(Policy(description, arrays | self._shared_arrays()), history)
 
     def _is_only_jitter(self, last: Estimate) -> bool:
@@ -183,7 +189,7 @@ class Fitting:
             arrays["q/frequencies"], arrays["q/phases"] = fourier_basis(*sizes)
         return arrays
 
-    def _description(self, estimate: float) -> Description:
+    def _description(self, estimate: float, lower_bound: float) -> Description:
         log, problem = self.log, self.problem
         earned = encoding.average_return(log, problem.horizon, problem.discount)
         settings = {
@@ -204,6 +210,10 @@ class Fitting:
             beta=self.beta,
             needs_available=log.has_vectors and not problem.available.all(),
             settings=settings | {"seed": self.data.seeds[0]},
-            facts={"estimate": estimate, "average_return": None if math.isnan(earned) else earned},
+            facts={
+                "estimate": estimate,
+                "value_lower_bound": lower_bound,
+                "average_return": None if math.isnan(earned) else earned,
+            },
             notes=self.notes,
         )

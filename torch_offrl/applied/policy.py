@@ -80,6 +80,11 @@ class Policy:
         return float(self.description.facts["estimate"] or 0)
 
     @property
+    def value_lower_bound(self) -> float:
+        """A 95% lower confidence bound on its true value; docs/learners.md has the assumptions."""
+        return float(self.description.facts["value_lower_bound"] or 0)
+
+    @property
     def has_vectors(self) -> bool:
         return self.description.states is None
 

@@ -7,7 +7,7 @@ from pydantic import Field, InstanceOf, model_validator
 from torch_offrl.data.logs import Log
 from torch_offrl.errors import InputError
 from torch_offrl.learning.learners import Learner, Neural, Tabular
-from torch_offrl.learning.penalties import Elliptical, Ensemble, NoPenalty, Penalty
+from torch_offrl.learning.penalties import Elliptical, NoPenalty, Penalty
 from torch_offrl.problem import Problem
 from torch_offrl.settings import Discount, Horizon, Number, Seed, Settings
 
@@ -52,24 +52,20 @@ def complete_learner(learner: Learner | None, log: Log, problem: Problem) -> Lea
     # With less ridge, a unit that is seldom active makes the width spike between logged states.
     learner = _with_defaults(learner, ridge=1.0)
     if problem.horizon:  # few regressions, so each must train for longer
-        return _with_defaults(learner, gradient_steps=max(25, round(500 / problem.horizon)))
+        steps = max(learner.training(problem).gradient_steps, round(500 / problem.horizon))
+        return _with_defaults(learner, gradient_steps=steps)
     # Every iteration passes over the whole log, which is larger than a benchmark's table.
     iterations = max(50, round(3 * problem.steps_left()))
     return _with_defaults(learner, max_iterations=iterations, gradient_steps=15)
 
 
-def complete_penalty(penalty: Penalty | None, learner: Learner, problem: Problem) -> Penalty:
+def complete_penalty(penalty: Penalty | None, learner: Learner) -> Penalty:
     penalty = penalty or Elliptical()
-    if isinstance(penalty, NoPenalty):
-        return penalty
-    is_ensemble = isinstance(penalty, Ensemble)
-    unit = 1.0 if is_ensemble else problem.reward_scale  # members' noise has that unit already
-    if not isinstance(learner, Neural):
-        return _with_defaults(penalty, beta=(unit,))
-    # A network's errors scale with the values, not the rewards. The allowance makes such a large
-    # beta safe; docs/policies.md has the measurements.
-    weight = max(1, (0.05 if is_ensemble else 0.3) * problem.steps_left())
-    return _with_defaults(penalty, beta=(round(weight, 6) * unit,), allowance=1.0)
+    penalty.check(learner)
+    if isinstance(learner, Neural) and not isinstance(penalty, NoPenalty):
+        # This makes a wide range of betas safe; docs/policies.md has the measurements.
+        return _with_defaults(penalty, allowance=1.0)
+    return penalty
 
 
 def _with_defaults(settings: _Chosen, **defaults: object) -> _Chosen:

@@ -22,6 +22,7 @@ class FrozenQ(nn.Module):
         center, spread             [k] the standardization of the observations
         frequencies, phases        [k, d], [d] if there are random Fourier features
         weight_i, bias_i           [T, M, in, out], [T, M, 1, out] for each layer i
+        silu                       [T] present if the activation is SiLU and not ReLU
         whitening                  [T, A, d, d] W with W' W = Lambda^-1, unless it is an ensemble
         unseen                     [T, A, d, d] likewise, for directions that the data lacks
     """
@@ -48,8 +49,9 @@ class FrozenQ(nn.Module):
         elif self.layers == 1:
             features = nn.functional.pad(features, (0, 1), value=1.0)
         features = features[None]
+        activate = nn.functional.silu if "silu" in self.names else nn.functional.relu
         for layer in range(self.layers - 1):
-            features = (features @ now(f"weight_{layer}") + now(f"bias_{layer}")).relu()
+            features = activate(features @ now(f"weight_{layer}") + now(f"bias_{layer}"))
         member_q = features @ now(f"weight_{self.layers - 1}") + now(f"bias_{self.layers - 1}")
         if "whitening" not in self.names:
             return member_q.mean(0), member_q.std(0)

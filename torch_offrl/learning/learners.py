@@ -11,6 +11,7 @@ from torch_offrl.errors import InputError
 from torch_offrl.learning.features import fourier_features, linear_inputs, raw_inputs
 from torch_offrl.learning.linear import LinearQ
 from torch_offrl.learning.model import Members, QModel
+from torch_offrl.learning.networks import Activation
 from torch_offrl.learning.neural import NeuralQ, Training
 from torch_offrl.learning.tabular import TabularQ
 from torch_offrl.problem import Problem
@@ -96,7 +97,10 @@ class Linear(Learner):
 
 
 class Neural(Learner):
-    """A ReLU network trained with Adam.
+    """A network trained with AdamW.
+
+    Settings that are None depend on whether it is a contextual bandit, which is one regression
+    that has to generalize precisely, or many short regressions that build on each other.
 
     Attributes:
         hidden: The width of each hidden layer.
@@ -110,23 +114,39 @@ class Neural(Learner):
     name = "neural"
     tolerance: Annotated[Positive, Field(lt=1)] = 3e-3
     hidden: Annotated[tuple[Count, ...], Field(min_length=1), OneOrMore] = (64, 64)
-    gradient_steps: Count = 25
+    gradient_steps: Count | None = None
     learning_rate: Positive = 3e-3
     batch_size: Count = 256
+    weight_decay: NonNegative | None = None
+    activation: Activation | None = None
 
     def iterations(self, problem: Problem) -> int:
         return self.max_iterations or max(50, math.ceil(5 * problem.steps_left()))
 
+    def training(self, problem: Problem) -> Training:
+        has_inputs = problem.observations is not None or problem.features is not None
+        is_contextual = problem.horizon == 1 and has_inputs and problem.states > self.batch_size
+        usual_decay = 0.5 if is_contextual else 0.0
+        return Training(
+            hidden=self.hidden,
+            gradient_steps=self.gradient_steps or (1200 if is_contextual else 25),
+            learning_rate=self.learning_rate,
+            batch_size=self.batch_size,
+            weight_decay=usual_decay if self.weight_decay is None else self.weight_decay,
+            activation=self.activation or ("silu" if is_contextual else "relu"),
+        )
+
     def model(self, data: Dataset, betas: int, members: Members | None) -> QModel:
-        training = Training(self.hidden, self.gradient_steps, self.learning_rate, self.batch_size)
-        return NeuralQ(data.problem, data.seeds, self.ridge, members, betas, training)
+        problem = data.problem
+        return NeuralQ(problem, data.seeds, self.ridge, members, betas, self.training(problem))
 
     def working_numbers(self, problem: Problem, fits: int) -> int:
         by_features = problem.observations is None and problem.features is not None
         inputs = raw_inputs(problem).shape[-1] if by_features else _observation_dim(problem)
         width, pairs = max(self.hidden), problem.available.numel()
         weights = width * (inputs + sum(self.hidden) + problem.actions)
-        batch = self.batch_size * (inputs + 2 * sum(self.hidden) + 8 * self.gradient_steps)
+        steps = self.training(problem).gradient_steps
+        batch = self.batch_size * (inputs + 2 * sum(self.hidden) + 8 * steps)
         covariances = 2 * pairs * width + 4 * problem.actions * width**2
         return 2 * problem.states * inputs + fits * (3 * weights + batch + covariances)
 

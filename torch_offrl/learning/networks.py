@@ -3,13 +3,17 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import relu, silu
 from torch.optim.adam import adam
 
 from torch_offrl.randomness import stream
+
+Activation = Literal["relu", "silu"]
 
 
 class NetworkBatch(nn.Module):
@@ -29,9 +33,11 @@ class NetworkBatch(nn.Module):
         members: int,
         sizes: Sequence[int],
         input_power: float,
+        activation: Activation,
         device: torch.device,
     ) -> None:
         super().__init__()
+        self._activate = {"relu": relu, "silu": silu}[activation]
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         rngs = [stream("network", seed, member) for seed in seeds for member in range(members)]
 
@@ -52,7 +58,7 @@ class NetworkBatch(nn.Module):
         """[network, N, width] the last hidden layer, for `inputs` [N, k] or [network, N, k]."""
         activations = inputs.expand(len(self._layers[0][0]), -1, -1)
         for weight, bias in self._layers[:-1]:
-            activations = torch.baddbmm(bias, activations, weight).relu_()
+            activations = self._activate(torch.baddbmm(bias, activations, weight), inplace=True)
         return activations
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -64,8 +70,8 @@ class NetworkBatch(nn.Module):
 class Adam:
     """torch's fused Adam kernel without its optimizer class, which takes a second to import."""
 
-    def __init__(self, module: nn.Module, learning_rate: float) -> None:
-        self.learning_rate = learning_rate
+    def __init__(self, module: nn.Module, learning_rate: float, weight_decay: float) -> None:
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self._parameters: list[Tensor] = list(module.parameters())
         self._means = [torch.zeros_like(p) for p in self._parameters]
         self._squares = [torch.zeros_like(p) for p in self._parameters]
@@ -82,7 +88,8 @@ class Adam:
                 beta1=0.9,
                 beta2=0.999,
                 lr=self.learning_rate,
-                weight_decay=0,
+                weight_decay=self.weight_decay,
+                decoupled_weight_decay=True,
                 eps=1e-8,
                 maximize=False,
             )

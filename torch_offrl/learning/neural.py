@@ -11,13 +11,15 @@ from torch.nn.functional import embedding
 from torch_offrl.learning.covariance import Covariance, second_moment
 from torch_offrl.learning.features import by_head, by_pair, raw_inputs
 from torch_offrl.learning.model import Members, QModel
-from torch_offrl.learning.networks import Adam, NetworkBatch
+from torch_offrl.learning.networks import Activation, Adam, NetworkBatch
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import stream
 
 _TINY = 1e-300
 # The first regression starts from random weights, so it gets this many times the steps.
 COLD_START = 4
+# A regression with more steps than this slows down toward its end, so that it comes to rest.
+LONG_REGRESSION = 100
 # A mean error of this many deviations of the targets is divergence, although it is finite.
 BLOWN_UP = 100
 
@@ -28,6 +30,8 @@ class Training:
     gradient_steps: int
     learning_rate: float
     batch_size: int
+    weight_decay: float
+    activation: Activation
 
 
 class NeuralQ(QModel):
@@ -59,8 +63,10 @@ class NeuralQ(QModel):
         self._table = self._standardize(self.inputs)
         power = float(self._table.square().sum(-1).mean()) or 1.0
         sizes = (flat.shape[-1], *training.hidden, heads)
-        self.networks = NetworkBatch(seeds, *self._batch[1:], sizes, power, problem.device)
-        self._optimizer = Adam(self.networks, training.learning_rate)
+        self.networks = NetworkBatch(
+            seeds, *self._batch[1:], sizes, power, training.activation, problem.device
+        )
+        self._optimizer = Adam(self.networks, training.learning_rate, training.weight_decay)
         self._rngs = [stream("minibatches", seed) for seed in seeds]
         if members:
             self._normals = members.normals(seeds, problem.available.shape, problem.device)[:, None]
@@ -84,7 +90,11 @@ class NeuralQ(QModel):
         standardized = (centered / self._scale).where(varies & (share > 0), 0)
 
         share, standardized = self._per_network(share), self._per_network(standardized)
-        for inputs, batch_share, batch_targets in self._batches(share, standardized):
+        steps = self.training_plan.gradient_steps * (COLD_START if self.loss is None else 1)
+        batches = self._batches(share, standardized, steps)
+        for step, (inputs, batch_share, batch_targets) in enumerate(batches):
+            if self.problem.horizon:
+                self.set_pace(min(1, 2 * (1 - step / steps)) if steps > LONG_REGRESSION else 1)
             outputs = self.networks(inputs)
             errors = outputs.detach() - batch_targets
             self._optimizer.step(outputs, batch_share * errors)  # half the weighted squared error
@@ -120,6 +130,8 @@ class NeuralQ(QModel):
         weights[-1], biases[-1] = scale * weights[-1], mean + scale * biases[-1]
         arrays = {f"weight_{layer}": weight for layer, weight in enumerate(weights)}
         arrays |= {f"bias_{layer}": bias for layer, bias in enumerate(biases)}
+        if self.training_plan.activation == "silu":
+            arrays["silu"] = torch.ones(())
         return arrays if self.members else arrays | self._covariance(self._hidden()).factors((0, 0))
 
     def _hidden(self) -> Tensor:
@@ -160,10 +172,11 @@ class NeuralQ(QModel):
         per_head = by_head(per_pair.float(), self.inputs)
         return per_head.mT.expand(*self._batch, -1, -1).flatten(0, 2).contiguous()
 
-    def _batches(self, share: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    def _batches(
+        self, share: Tensor, targets: Tensor, steps: int
+    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Inputs, loss weights and targets for each gradient step of one regression."""
         plan = self.training_plan
-        steps = plan.gradient_steps * (COLD_START if self.loss is None else 1)
         if len(self._table) <= plan.batch_size:
             yield from [(self._table, share, targets)] * steps
             return
