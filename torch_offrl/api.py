@@ -11,23 +11,29 @@ from torch_offrl.benchmark.job import Data, Job
 from torch_offrl.benchmark.runner import diagnose, run, sample
 from torch_offrl.data.behaviors import EpsilonOptimal, Habit, Native, Softmax, Uniform
 from torch_offrl.errors import DivergenceWarning, InputError
+from torch_offrl.instances.file import CustomInstance
 from torch_offrl.interactive.adaptive import Adaptive
 from torch_offrl.interactive.lspi import LSPI
+from torch_offrl.learning.custom import CustomLearner, External
 from torch_offrl.learning.learners import Linear, Neural, Tabular
 from torch_offrl.learning.penalties import Bernstein, Elliptical, Ensemble, NoPenalty
 from torch_offrl.learning.tuning import fit_policy
 from torch_offrl.mdp.solver import policy_value
+from torch_offrl.problem import Problem
 
 __all__ = [
     "LSPI",
     "Adaptive",
     "Bernstein",
+    "CustomInstance",
+    "CustomLearner",
     "Data",
     "DivergenceWarning",
     "Elliptical",
     "Ensemble",
     "EpsilonOptimal",
     "Evaluation",
+    "External",
     "Habit",
     "InputError",
     "Job",
@@ -36,6 +42,7 @@ __all__ = [
     "Neural",
     "NoPenalty",
     "Policy",
+    "Problem",
     "Softmax",
     "Tabular",
     "Uniform",

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.alias_generators import to_snake
 
 
 class Settings(BaseModel):
@@ -16,6 +17,15 @@ class Choice(Settings):
     """One option of a config group, such as an instance or a learner."""
 
     name: ClassVar[str]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: object) -> None:
+        if not cls.is_built_in() and "name" not in vars(cls):
+            cls.name = to_snake(cls.__name__)
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("torch_offrl.")
 
 
 def _refuse_flag(value: object) -> object:

@@ -1,6 +1,7 @@
 # @package _global_
 # Naive against pessimistic learners, linear and neural, on four kinds of problem.
 seeds: 5
+penalty: { beta: 1 } # auto would train each network many times over
 hydra:
   sweeper:
     params:

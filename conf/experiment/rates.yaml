@@ -4,6 +4,8 @@ seeds: 60
 traced_seeds: 0
 instance: { states: 10, actions: 4, horizon: 4 }
 learner: { pool_steps: false }
+penalty: { beta: 1 }
+lower_bound: false
 # Sizes grow 16-fold and gaps shrink 4-fold, so each size meets its hardest gap equally well.
 data: { size: [2e5, 3.2e6, 5.12e7, 8.192e8] }
 hydra:

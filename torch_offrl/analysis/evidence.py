@@ -27,6 +27,7 @@ class JobOutput:
     diagnostics: pd.DataFrame
     iterations: pd.DataFrame | None
     maps: dict[str, Floats]
+    entrant: str | None = None
 
 
 class Evidence:

@@ -79,7 +79,8 @@ def learner_names(table: pd.DataFrame) -> "pd.Series[str]":
     """A short name for each row's learner, penalty and beta."""
     penalty = table["penalty"] + " beta=" + table["beta"]
     names = table["learner"].replace("lspi", "lspi (not offline)")
-    names += " " + penalty.where(table["penalty"] != "none", "naive")
+    has_q = table["beta_used"].notna()  # a learner that returns only a policy is not naive
+    names += (" " + penalty.where(table["penalty"] != "none", "naive")).where(has_q, "")
     return (names + " " + differences(table, ["learner", "penalty"])).str.strip()
 
 

@@ -15,7 +15,8 @@ from torch_offrl.errors import InputError, one_line
 
 EXAMPLES = """examples:
   offrl run experiment=quickstart
-  offrl run instance=frozen_lake penalty.beta=[0,1,3] data.size=[100,1000] seeds=20
+  offrl run experiment=leaderboard
+  offrl run instance=frozen_lake penalty.beta=[0,auto,3] data.size=[100,1000] seeds=20
   offrl run -m learner=linear,neural penalty=none,elliptical,ensemble
   offrl run instance=linear_mdp learner=neural --cfg job    # every key, with its value
   offrl report runs/quickstart
@@ -23,7 +24,7 @@ EXAMPLES = """examples:
 FIT_KEYS = """keys:
   horizon=N or discount=G      by default discount=0.99
   learner=tabular|linear|neural, learner.KEY=...
-  penalty=elliptical|ensemble|none, penalty.beta=...
+  penalty=elliptical|bernstein|ensemble|none, penalty.beta=auto or a number
   reward_range=[LOW,HIGH]      by default the log's
   columns.state=NAME or [A,B], and likewise episode, step, action, reward, next_state,
                                terminated, truncated, done, available

@@ -23,6 +23,7 @@ from torch_offrl.app.storage import JobFolder, csv_bytes
 from torch_offrl.benchmark.runner import Chunk, ChunkResult, Runner
 from torch_offrl.errors import InputError, one_line
 from torch_offrl.files import npz_bytes, write_atomically
+from torch_offrl.learning.custom import PoliciesPendingError
 
 Progress = Callable[[float], object]
 
@@ -70,7 +71,9 @@ def execute(
 def _describe(planned: PlannedJob, folder: JobFolder) -> None:
     config = yaml.safe_dump(full_config(planned.job, planned.options), sort_keys=False)
     write_atomically(folder.path / storage.CONFIG, config)
-    folder.write_manifest(experiment=planned.experiment, sweep=planned.sweep)
+    folder.write_manifest(
+        experiment=planned.experiment, sweep=planned.sweep, entrant=planned.entrant
+    )
 
 
 def _run(planned: PlannedJob, folder: JobFolder, progress: Progress, runner: Runner | None) -> None:
@@ -81,14 +84,21 @@ def _run(planned: PlannedJob, folder: JobFolder, progress: Progress, runner: Run
     if replace(planned).name != planned.name:  # a copy hashes its input files again
         raise InputError("an input file changed after the sweep started; run the command again")
     checkpoints, parts = _Checkpoints(folder.path / "chunks", len(planned.job.penalty.betas)), []
+    pending = None
     for chunk in runner.chunks:
         part = checkpoints.load(chunk)
         if part is None:
-            part = runner.run(chunk)
+            try:
+                part = runner.run(chunk)
+            except PoliciesPendingError as error:  # go on, so that all the logs get written
+                pending = error
+                continue
             if len(runner.chunks) > 1:
                 checkpoints.save(chunk, part)
         parts.append(part)
         progress(1 / len(runner.chunks))
+    if pending:
+        raise pending
 
     whole = ChunkResult.join(parts)
     rows, trace, maps = whole.rows, whole.trace, whole.maps
@@ -104,6 +114,7 @@ def _run(planned: PlannedJob, folder: JobFolder, progress: Progress, runner: Run
     folder.write_manifest(
         experiment=planned.experiment,
         sweep=planned.sweep,
+        entrant=planned.entrant,
         device=_device_name(runner.device),
         threads=planned.options.threads,
         versions=_versions(),

@@ -10,6 +10,7 @@ import pandas as pd
 
 from torch_offrl.analysis.claims import CLAIMS
 from torch_offrl.analysis.evidence import Evidence, JobOutput, judge
+from torch_offrl.analysis.leaderboard import EXPERIMENT, Leaderboard
 from torch_offrl.analysis.results import (
     COLUMNS,
     distinct_rows,
@@ -67,6 +68,12 @@ class Gathered:
         ]
         columns = ["claim", "predicted", "measured", "holds", "experiment"]
         return pd.DataFrame(rows, columns=columns).astype({"holds": "boolean"})
+
+    @cached_property
+    def leaderboard(self) -> Leaderboard | None:
+        jobs = [job for job in self.outputs if job.experiment == EXPERIMENT]
+        board = Leaderboard(jobs)
+        return board if jobs and len(board.runs) else None
 
     def summary_of(self, names: set[str] | None) -> pd.DataFrame:
         """The summary's rows that the named jobs have a part in, with readable names."""
@@ -138,6 +145,7 @@ def _read(folder: JobFolder) -> JobOutput:
         name=path.name,
         experiment=manifest["experiment"],
         sweep=manifest["sweep"],
+        entrant=manifest.get("entrant"),
         results=results,
         diagnostics=read_table(path / storage.DIAGNOSTICS),
         iterations=read_table(path / storage.ITERATIONS) if storage.ITERATIONS in files else None,

@@ -2,6 +2,8 @@
 
 import copy
 import difflib
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -57,6 +59,7 @@ class Composer:
         search_path = create_config_search_path(f"pkg://{CONFIG_MODULE}")
         if config_dir is not None:
             _check_config_dir(config_dir)
+            _make_importable(config_dir.resolve())
             search_path.append("user", f"file://{config_dir.resolve()}", SearchPathQuery("main"))
         self._loader = ConfigLoaderImpl(search_path)
         self._parser = OverridesParser.create(self._loader)
@@ -70,6 +73,8 @@ class Composer:
             raise InputError(f"{override!r} is not key=value; to unset a key, use key=null")
         if key.endswith(".path") or key == "out":
             return key, _paths(text, may_sweep=key != "out")
+        if key in ("learner.command", "learner.folder"):
+            return key, _paths(text, may_sweep=False)
         if key.startswith("columns."):  # names too are taken as typed
             names = [name.strip(" '\"") for name in text.strip("[]").split(",")]
             return key, [names if text.startswith("[") else _paths(text, may_sweep=False)[0]]
@@ -136,6 +141,14 @@ def _check_config_dir(folder: Path) -> None:
         for name in options(group):
             if (path := folder / group / f"{name}.yaml").exists():
                 raise InputError(f"{path} has the name of a built-in {group}; rename it")
+
+
+def _make_importable(folder: Path) -> None:
+    """For a `_target_` that lies beside its config, here and in a launcher's workers."""
+    if str(folder) not in sys.path and any(folder.glob("*.py")):
+        sys.path.append(str(folder))
+        paths = filter(None, [os.environ.get("PYTHONPATH"), str(folder)])
+        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
 
 
 def _paths(text: str, may_sweep: bool) -> list[Any]:

@@ -18,23 +18,28 @@ from torch_offrl.app.hydra_bridge import MAX_JOBS, Composer, resolved
 from torch_offrl.app.schema import RunOptions, parse_config
 from torch_offrl.benchmark.job import Job
 from torch_offrl.errors import InputError
+from torch_offrl.learning.custom import PolicyLearner
 
 Axes = dict[str, list[Any]]  # each key with the values that it sweeps over
 _OVERRIDE = re.compile(r"(\S.*?)(?=\s+[+~]*[\w./]+=|$)", re.DOTALL)
 _LIST_KEYS = ("data.size", "penalty.beta", "learner.hidden", "instance.value_range")
-_EXPERIMENT_KEYS = ("sweeps", "experiments")
+_EXPERIMENT_KEYS = ("sweeps", "experiments", "entrants")
 # With other values of these, an experiment still asks the same question.
 _SAME_QUESTION = {"experiment", "seeds", "first_seed", "device", "threads"}
 
 
 @dataclass(frozen=True)
 class PlannedJob:
-    """A job, and the experiment and the sweep of it that asked for the job."""
+    """A job, and the experiment and the sweep of it that asked for the job.
+
+    `entrant` is the command line's learner and penalty, where they replace an experiment's own.
+    """
 
     job: Job
     options: RunOptions
     experiment: str | None = None
     sweep: str | None = None
+    entrant: str | None = None
 
     @cached_property
     def name(self) -> str:
@@ -45,6 +50,7 @@ class PlannedJob:
             "betas": job.penalty.betas,
             "seeds": [job.first_seed, job.seeds, job.traced_seeds],
             "lower_bound": job.lower_bound,
+            "entrant": self.entrant,
         }
         subject = self.sweep or job.instance.name
         words = filter(None, [self.experiment, subject, job.learner.name, job.penalty.name])
@@ -72,6 +78,7 @@ def make_plan(composer: Composer, overrides: Sequence[str], multirun: bool) -> P
             hint = ", or write a list as [a,b]" if key in _LIST_KEYS else ""
             raise InputError(f"{key} has several values; add -m to sweep over them{hint}")
 
+    entry = set(filter(_names_a_method, asked)) if launcher.get("entrants") else set()
     jobs: dict[str, PlannedJob] = {}
     given: set[str] = set()
     used: set[str] = set()
@@ -81,7 +88,8 @@ def make_plan(composer: Composer, overrides: Sequence[str], multirun: bool) -> P
         for combination in itertools.product(*axes.values()):
             point = dict(zip(axes, combination, strict=True))
             job, options, unused = _job(composer, experiment, point)
-            planned = PlannedJob(job, options, experiment, sweep)
+            entrant = " ".join(f"{key}={point[key]}" for key in sorted(entry)) or None
+            planned = PlannedJob(job, options, experiment, sweep, entrant)
             jobs.setdefault(planned.name, planned)
             given, used = given | point.keys(), used | (point.keys() - unused)
     if not jobs:
@@ -93,7 +101,12 @@ def make_plan(composer: Composer, overrides: Sequence[str], multirun: bool) -> P
         for key in sorted(given - used)
         if key in asked or not narrowed
     ]
-    return Plan(planned_jobs, _out(planned_jobs, asked), launcher, notices)
+    question = {key: values for key, values in asked.items() if key not in entry}
+    return Plan(planned_jobs, _out(planned_jobs, question), launcher, notices)
+
+
+def _names_a_method(key: str) -> bool:
+    return key.split(".")[0] in ("learner", "penalty")
 
 
 def _choose_experiment(name: str | None) -> dict[str, Any]:
@@ -108,13 +121,24 @@ def _sweeps(
         config = composer.compose(_choose_experiment(name), for_hydra)
         params = (config.hydra.sweeper.get("params") or {}).items()
         shared = dict(composer.parse(f"{key}={value}") for key, value in params)
-        # A space starts a new override only before `key=`, so lists may have spaces.
         sweeps = {
-            label: shared | dict(map(composer.parse, re.findall(_OVERRIDE, text.strip())))
-            for label, text in _listed_sweeps(config).items()
+            label: shared | _axes(composer, text) for label, text in _listed_sweeps(config).items()
         }
-        for label, axes in _narrowed(sweeps, asked).items():
-            yield name, label, axes | {k: v for k, v in asked.items() if k != "experiment"}
+        own = {key: values for key, values in asked.items() if key != "experiment"}
+        entrants, narrowing = config.get("entrants") or [""], asked
+        if config.get("entrants") and any(map(_names_a_method, asked)):
+            # The command line enters its own method, which then meets every case.
+            entrants, narrowing = [""], {k: v for k, v in asked.items() if not _names_a_method(k)}
+        if isinstance(entrants, str) or not all(isinstance(text, str) for text in entrants):
+            raise InputError("entrants must be a list, with one line of overrides for each")
+        for label, axes in _narrowed(sweeps, narrowing).items():
+            for text in entrants:
+                yield name, label, _axes(composer, text) | axes | own
+
+
+def _axes(composer: Composer, line: str) -> Axes:
+    # A space starts a new override only before `key=`, so lists may have spaces.
+    return dict(map(composer.parse, re.findall(_OVERRIDE, line.strip())))
 
 
 def _expanded(
@@ -169,6 +193,8 @@ def _job(
 
 def _unused_notice(key: str, jobs: list[PlannedJob]) -> str:
     group = "task" if key == "target" else key.split(".")[0]
+    if group == "penalty" and all(isinstance(p.job.learner, PolicyLearner) for p in jobs):
+        group = "learner"
     names = {str(planned.job.description()[group]) for planned in jobs}
     chosen = f"{group}={','.join(sorted(names))}"
     if group == "instance":

@@ -15,13 +15,21 @@ from matplotlib.figure import Figure
 from torch_offrl import __version__
 from torch_offrl.analysis.claims import CLAIMS
 from torch_offrl.analysis.evidence import Evidence, NotMeasuredError
+from torch_offrl.analysis.leaderboard import EXPERIMENT
 from torch_offrl.app import storage
+from torch_offrl.app.figures import leaderboard
 from torch_offrl.app.figures.comparison import comparison_figures
 from torch_offrl.app.figures.style import STYLE
 from torch_offrl.app.gathering import Gathered, gather
 from torch_offrl.app.pages import render
 from torch_offrl.app.storage import csv_bytes
-from torch_offrl.app.tables import LEGEND, problem_tables, verdict_word
+from torch_offrl.app.tables import (
+    LEGEND,
+    SCORE_LEGEND,
+    leaderboard_tables,
+    problem_tables,
+    verdict_word,
+)
 from torch_offrl.files import write_atomically
 
 
@@ -30,6 +38,7 @@ class _Section:
     title: str
     tables: list[tuple[str, pd.DataFrame]]
     about: str = ""
+    legend: str = LEGEND
     verdicts: list[dict[Any, Any]] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
 
@@ -44,6 +53,8 @@ def write_report(root: Path) -> Gathered:
             "summary.csv": gathered.summary,
             "verdicts.csv": gathered.verdicts,
         }
+        if board := gathered.leaderboard:
+            tables |= {"leaderboard.csv": board.table, "leaderboard_cases.csv": board.cases}
         for name, table in tables.items():
             write_atomically(root / name, csv_bytes(table))
         page = render(
@@ -52,13 +63,18 @@ def write_report(root: Path) -> Gathered:
             version=__version__,
             gathered=gathered,
             sections=list(_sections(gathered, root / "figures")),
-            legend=LEGEND,
         )
         write_atomically(root / "report.html", page)
     return gathered
 
 
 def _sections(gathered: Gathered, figure_folder: Path) -> Iterator[_Section]:
+    shown = set(CLAIMS)
+    if board := gathered.leaderboard:
+        image = _save(leaderboard.draw(board), figure_folder / EXPERIMENT)
+        tables = list(leaderboard_tables(board))
+        yield _Section(EXPERIMENT, tables, legend=SCORE_LEGEND, images=[image])
+        shown.add(EXPERIMENT)
     for name, evidence in gathered.evidence.items():
         summary = gathered.summary_of({job.name for job in evidence.jobs})
         section = _Section(name, list(problem_tables(summary)), CLAIMS[name].question)
@@ -69,7 +85,7 @@ def _sections(gathered: Gathered, figure_folder: Path) -> Iterator[_Section]:
         except NotMeasuredError as reason:
             section.about += f" There is no figure: {reason}."
         yield section
-    if others := {job.name for job in gathered.outputs if job.experiment not in CLAIMS}:
+    if others := {job.name for job in gathered.outputs if job.experiment not in shown}:
         summary = gathered.summary_of(others)
         section = _Section("comparison", list(problem_tables(summary)))
         for name, figure in comparison_figures(summary):

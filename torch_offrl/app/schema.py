@@ -13,18 +13,19 @@ from torch_offrl.app.hydra_bridge import suggestion
 from torch_offrl.benchmark.job import Data, Job
 from torch_offrl.benchmark.runner import Device
 from torch_offrl.data.behaviors import Behavior
-from torch_offrl.errors import InputError
+from torch_offrl.errors import InputError, one_line
 from torch_offrl.instances.base import Instance
+from torch_offrl.learning.custom import PolicyLearner
 from torch_offrl.learning.learners import Learner
 from torch_offrl.learning.penalties import Penalty
 from torch_offrl.settings import Choice, Settings, Threads, UserPath
 
 _Typed = TypeVar("_Typed", bound=Settings)
-BASES: dict[str, type[Choice]] = {
-    "instance": Instance,
-    "behavior": Behavior,
-    "learner": Learner,
-    "penalty": Penalty,
+BASES: dict[str, tuple[type[Choice], ...]] = {
+    "instance": (Instance,),
+    "behavior": (Behavior,),
+    "learner": (Learner, PolicyLearner),
+    "penalty": (Penalty,),
 }
 
 
@@ -57,6 +58,8 @@ def parse_config(config: dict[str, Any]) -> tuple[Job, RunOptions, set[str]]:
         unused |= left_out
     options = {key: config[key] for key in RunOptions.model_fields if key in config}
     job = typed(Job, fields, "")
+    if isinstance(job.learner, PolicyLearner):
+        unused |= {"penalty", *(f"penalty.{key}" for key in _section(config, "penalty"))}
     return job, typed(RunOptions, options, ""), unused | (set() if job.uses_target else {"target"})
 
 
@@ -101,10 +104,13 @@ def _section(config: dict[str, Any], group: str) -> dict[str, Any]:
 def _target(group: str, name: str | None) -> type[Choice]:
     try:
         kind = pkgutil.resolve_name(str(name))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{group}._target_={name} cannot be imported: {error}") from None
-    if not (isinstance(kind, type) and issubclass(kind, BASES[group])) or inspect.isabstract(kind):
-        raise InputError(f"{group}._target_={name} is not a kind of {group}")
+    except Exception as error:  # importing runs the user's code
+        raise InputError(f"{group}._target_={name} cannot be imported: {one_line(error)}") from None
+    if not (isinstance(kind, type) and issubclass(kind, BASES[group])):
+        raise InputError(f"{group}._target_={name} is not a kind of {group}; see docs/extending.md")
+    if inspect.isabstract(kind):
+        missing = ", ".join(sorted(kind.__abstractmethods__))
+        raise InputError(f"{group}._target_={name} must define {missing}")
     return kind
 
 

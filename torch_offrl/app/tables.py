@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from torch_offrl.analysis.leaderboard import AUTO, EXPERIMENT, Leaderboard
 from torch_offrl.analysis.results import in_reading_order
 from torch_offrl.app.gathering import Gathered
 
@@ -15,6 +16,10 @@ LEGEND = (
     "± is a 95% interval over seeds. 'vs naive' is the paired difference from the same learner "
     "with no penalty: below zero, pessimism wins. 'clipped' is the share of the log whose value "
     "was cut down to the cap, which can hide divergence."
+)
+SCORE_LEGEND = (
+    "A score is 0 for the behavior policy and 1 for the optimal one. Cases weigh the same, and "
+    "brackets are 95% intervals. The oracle saw the true scores. Compare only equal 'cases'."
 )
 VERDICT_WORDS = {True: "holds", False: "FAILS"}
 
@@ -47,9 +52,10 @@ def problem_tables(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
                 "vs naive": _with_margin(row, "difference", "+")
                 + (f" ({row['pairs']} pairs)" if 0 < row["pairs"] < row["seeds"] else ""),
                 "estimate": number(row["estimate"]),
+                "lower bound": number(row["value_lower_bound"]),
                 "value": number(row["value"]),
                 "cloning": number(row["cloning_value"]),
-                "clipped": f"{row['clipped_fraction']:.0%}",
+                "clipped": f"{row['clipped_fraction']:.0%}".replace("nan%", "-"),
             }
             for row in rows.to_dict("records")
         ]
@@ -62,8 +68,50 @@ def problem_tables(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
         yield f"{problem}" + (f" ({', '.join(references)})" if references else ""), table
 
 
+def case_scores(board: Leaderboard) -> pd.DataFrame:
+    """Mean scores with a row per case and size, and a column per entrant, best first."""
+    cases = board.cases
+    labels = cases["case"] + cases["size"].map(", {:,}".format)
+    labels += cases["apart"].map({True: " (worse of two)", False: ""})
+    scores = cases.assign(case=labels).pivot(index="case", columns="entrant", values="score")
+    entrants = dict.fromkeys([*board.table["entrant"], *scores.columns])
+    return scores.reindex(index=labels.unique(), columns=list(entrants))
+
+
+def leaderboard_tables(board: Leaderboard) -> Iterator[tuple[str, pd.DataFrame]]:
+    def spanned(row: Any, name: str, form: str) -> str:
+        return "{} [{}, {}]".format(*(f"{row[name + end]:{form}}" for end in ("", "_low", "_high")))
+
+    lines = [
+        {
+            "learner": row["entrant"],
+            "cases": f"{row['cases']}"
+            + (f" ({row['diverged']} fits diverged)" if row["diverged"] else ""),
+            "mean score": spanned(row, "mean", "z.3f"),
+            "worst tenth": spanned(row, "worst_tenth", "z.2f"),
+            "worse than behavior": spanned(row, "worse_than_behavior", ".0%"),
+        }
+        for row in board.table.to_dict("records")
+    ]
+    if lines:
+        yield "leaderboard, version 1", pd.DataFrame(lines)
+    scores = case_scores(board)
+    apart = scores[scores.index.str.endswith("(worse of two)")]
+    if len(apart):
+        apart = apart.rename(lambda label: label.removesuffix(" (worse of two)"))
+        texts = apart.T.map(number).rename_axis(index="learner", columns=None)
+        yield "scored apart, by the worse of two instances", texts.reset_index()
+
+
 def closing_text(gathered: Gathered, names: set[str] | None) -> str:
     """What the terminal shows of the named jobs, or of all."""
+    ran = {job.experiment for job in gathered.outputs if names is None or job.name in names}
+    if ran == {EXPERIMENT} and (board := gathered.leaderboard):
+        blocks = [f"{heading}\n{_aligned(table)}" for heading, table in leaderboard_tables(board)]
+        footer = SCORE_LEGEND
+        if AUTO not in set(board.runs["entrant"]):
+            footer += " Run the command without learner and penalty to add the built-in rows."
+        return "\n" + "\n\n".join([*blocks, textwrap.fill(footer, 100)])
     summary = gathered.summary_of(names) if gathered.outputs else pd.DataFrame()
     if summary.empty:
         return "\nNo job has finished."
@@ -79,7 +127,6 @@ def closing_text(gathered: Gathered, names: set[str] | None) -> str:
         blocks = [f"{heading}\n{_aligned(table)}" for heading, table in problem_tables(summary)]
     blocks.append(textwrap.fill(footer, 100))
 
-    ran = {job.experiment for job in gathered.outputs if names is None or job.name in names}
     verdicts = gathered.verdicts[gathered.verdicts["experiment"].isin(ran)]
     for experiment, rows in verdicts.groupby("experiment", sort=False):
         lines = [

@@ -2,17 +2,20 @@
 
 import hashlib
 import json
+import sys
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, InstanceOf, model_validator
 
 from torch_offrl.data.behaviors import Behavior
 from torch_offrl.errors import InputError
 from torch_offrl.instances.base import Instance
+from torch_offrl.learning.custom import PolicyLearner
 from torch_offrl.learning.learners import Learner, Tabular
-from torch_offrl.learning.penalties import Elliptical, Penalty
+from torch_offrl.learning.penalties import Elliptical, NoPenalty, Penalty
 from torch_offrl.settings import (
+    Choice,
     Count,
     Integer,
     OneOrMore,
@@ -58,7 +61,7 @@ class Job(Settings):
     instance: InstanceOf[Instance]
     behavior: InstanceOf[Behavior] | None = None
     data: Data = Data()
-    learner: InstanceOf[Learner] = Tabular()
+    learner: InstanceOf[Learner] | InstanceOf[PolicyLearner] = Tabular()
     penalty: InstanceOf[Penalty] = Elliptical()
     task: Literal["control", "evaluation"] = "control"
     target: Target = "uniform"
@@ -66,6 +69,15 @@ class Job(Settings):
     first_seed: Seed = 0
     traced_seeds: Annotated[Integer, Field(ge=0)] = 1
     lower_bound: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _policies_have_no_penalty(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(learner := given.get("learner"), PolicyLearner):
+            return given
+        if given.get("task") == "evaluation":
+            raise InputError(f"learner={learner.name} returns a policy, so it cannot evaluate one")
+        return given | {"penalty": NoPenalty()}
 
     @model_validator(mode="after")
     def _log_replaces_sampling(self) -> Self:
@@ -123,14 +135,23 @@ class Job(Settings):
         details = {
             f"{group}.{key}": _as_cell(value)
             for group, settings in self.groups.items()
-            for key, value in settings
+            for key, value in (*settings, ("source", _own_source(settings)))
             if (group, key) not in (("data", "size"), ("penalty", "beta"))
         }
         return {key: value for key, value in (labels | details).items() if value is not None}
+
+
+def _own_source(settings: Settings) -> Path | None:
+    """The file that defines a user's own choice, so that editing it makes a different job."""
+    if not isinstance(settings, Choice) or settings.is_built_in():
+        return None
+    path = Path(getattr(sys.modules.get(settings.__module__), "__file__", None) or "")
+    return path if path.is_file() else None
 
 
 def _as_cell(value: object) -> object:
     if isinstance(value, Path):  # a file is its contents and its name, wherever it lies
         with value.open("rb") as file:
             return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:12]} {value.name}"
-    return json.dumps(value, sort_keys=True) if isinstance(value, tuple | dict) else value
+    is_nested = isinstance(value, tuple | list | dict)
+    return json.dumps(value, sort_keys=True) if is_nested else value

@@ -23,12 +23,14 @@ from torch_offrl.data.sources import NUMBERS_PER_ROW
 from torch_offrl.errors import DivergenceWarning, InputError
 from torch_offrl.interactive.lspi import LSPI, RolloutIteration
 from torch_offrl.learning.bound import LowerBound
+from torch_offrl.learning.custom import PolicyLearner
 from torch_offrl.learning.iteration import ValueIteration
-from torch_offrl.learning.learners import Linear, Neural
+from torch_offrl.learning.learners import Learner, Linear, Neural, Tabular
 from torch_offrl.learning.penalties import NoPenalty
 from torch_offrl.learning.tuning import auto_beta
+from torch_offrl.mdp.solver import start_values
 from torch_offrl.randomness import Floats
-from torch_offrl.tensors import moved
+from torch_offrl.tensors import at_step, moved
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -80,8 +82,11 @@ class Runner:
         self._description = job.description()
         self._truth: Truth | None = None
         problem = self.setting.mdp.problem
-        job.learner.pools(problem)
-        job.penalty.check(job.learner)
+        # A policy from elsewhere gets the bound, and the chunks, of the simplest learner.
+        simplest = Tabular() if problem.features is None else Linear()
+        self.learner = job.learner if isinstance(job.learner, Learner) else simplest
+        self.learner.pools(problem)
+        job.penalty.check(self.learner)
         if isinstance(job.learner, LSPI) and (problem.horizon is None or job.learner.pool_steps):
             raise InputError("learner=lspi needs a horizon, and cannot pool steps")
         if job.uses_target:
@@ -110,10 +115,12 @@ class Runner:
         if job.lower_bound:  # it keeps each step's policy and values
             kept = (problem.horizon or 1) * problem.states * (problem.actions // 2 + 2)
             tables += len(job.penalty.betas) * kept
+        if isinstance(job.learner, PolicyLearner):
+            tables += 2 * (problem.horizon or 1) * problem.available.numel()
         needs = {
             "data.size": data,
             "the size of the learner or the instance, or the number of betas or members": (
-                tables + job.learner.working_numbers(problem, fits)
+                tables + self.learner.working_numbers(problem, fits)
             ),
         }
         per_seed, blame = sum(needs.values()), max(needs, key=needs.__getitem__)
@@ -145,18 +152,20 @@ class Runner:
     def fit_and_score(self, data: Dataset) -> ChunkResult:
         job, chunk = self.job, Chunk(data.size, range(data.seeds[0], data.seeds[-1] + 1))
         truth = self.truth
+        if isinstance(job.learner, PolicyLearner):
+            return ChunkResult(self._rows(chunk, self._score_policies(data, job.learner)))
         fit = self._fit(data)
         traced = min(len(chunk.seeds), job.first_seed + job.traced_seeds - chunk.seeds[0])
         trace = Trace(truth, data, traced) if traced > 0 else None
         estimates = trace.watch(fit) if trace else fit
-        bound = LowerBound(data, job.learner, job.task == "control") if job.lower_bound else None
+        bound = LowerBound(data, self.learner, job.task == "control") if job.lower_bound else None
         scores = score(truth, data, bound.watch(estimates) if bound else estimates)
         if bound:
             scores["value_lower_bound"] = bound.value().where(scores["converged"], torch.nan)
         scores["cloning_value"] = cloning_values(truth.mdp, data)[:, None]
         scores["beta_used"] = fit.betas
         if self._is_plain_lspe():
-            scores["lspe_error"] = lspe_error(truth, data, job.learner.ridge)[:, None]
+            scores["lspe_error"] = lspe_error(truth, data, self.learner.ridge)[:, None]
         rows = self._rows(chunk, scores)
         if trace is None:
             return ChunkResult(rows)
@@ -166,6 +175,22 @@ class Runner:
         is_mapped = chunk.seeds[0] == job.first_seed and chunk.size == max(self.setting.sizes)
         grid = job.instance.grid() if is_mapped else None
         return ChunkResult(rows, table, trace.maps(*grid) if grid else {})
+
+    def _score_policies(self, data: Dataset, learner: PolicyLearner) -> dict[str, torch.Tensor]:
+        truth, by_step = self.truth, learner.policies(data).transpose(0, 1)[:, :, None]
+        value = start_values(truth.mdp, lambda step: at_step(by_step, step))
+        scores = {
+            "value": value,
+            "suboptimality": (truth.optimal.start - value).clamp(min=0),
+            "cloning_value": cloning_values(truth.mdp, data)[:, None],
+            "converged": value.isfinite(),
+        }
+        if self.job.lower_bound:
+            bound = LowerBound(data, self.learner, is_chosen=True)
+            for step in truth.mdp.steps:
+                bound.add(step, at_step(by_step, step))
+            scores["value_lower_bound"] = bound.value()
+        return scores
 
     def diagnose(self) -> pd.DataFrame:
         """How hard the instance and its data are: a row per size."""
@@ -179,7 +204,7 @@ class Runner:
         return pd.DataFrame(rows)
 
     def _fit(self, data: Dataset) -> ValueIteration:
-        learner, penalty, target = self.job.learner, self.job.penalty, self.truth.target
+        learner, penalty, target = self.learner, self.job.penalty, self.truth.target
         auto = auto_beta(data, learner, penalty, target)
         if isinstance(learner, LSPI):
             return RolloutIteration(data, learner, penalty, target, auto, self.setting.mdp)

@@ -1,16 +1,17 @@
-"""A user's own MDP, from an `.npz` file."""
+"""A user's own MDP, from an `.npz` file or from their own code."""
 
 import difflib
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from torch_offrl.data.behaviors import EpsilonOptimal
 from torch_offrl.errors import InputError
@@ -62,6 +63,29 @@ class MDPFile(Instance):
             raise InputError(f"{self.path}: {error}") from None
         except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
             raise InputError(f"{self.path} is not an .npz file of plain arrays: {error}") from None
+
+
+class CustomInstance(Instance, ABC):
+    """Subclass this and write `arrays`. Annotated attributes become the keys `instance.*`."""
+
+    usual_behavior = EpsilonOptimal()
+    usual_size = 100
+
+    @abstractmethod
+    def arrays(self) -> Mapping[str, ArrayLike]:
+        """What an MDP file would hold."""
+
+    def numbers(self) -> int:
+        arrays = _Arrays({name: np.asarray(array) for name, array in self.arrays().items()})
+        horizon = arrays.horizon() if "horizon" in arrays.stored else None
+        pairs = math.prod(np.shape(arrays.stored.get("rewards", 0))[-2:])
+        return 8 * sum(a.size for a in arrays.stored.values()) + solving_numbers(pairs, 1, horizon)
+
+    def build(self) -> MDP:
+        try:
+            return _Arrays({name: np.asarray(array) for name, array in self.arrays().items()}).mdp()
+        except InputError as error:
+            raise InputError(f"instance={self.name}: {error}") from None
 
 
 class _Arrays:

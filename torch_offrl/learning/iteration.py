@@ -69,7 +69,9 @@ class ValueIteration:
         asked = ("auto",) * auto.shape[1] if auto is not None and auto.ndim == 2 else penalty.betas
         self._is_auto = torch.tensor([beta == "auto" for beta in asked], device=self.problem.device)
         self._shrinks_to_floor = "auto" in asked and isinstance(learner, Tabular) and target is None
-        self.model = penalty.model(learner, data, len(asked))
+        # With one step no target depends on beta, so one regression serves them all.
+        self._fits = 1 if self.problem.horizon == 1 else len(asked)
+        self.model = penalty.model(learner, data, self._fits)
         weights = self.problem.zeros().new_tensor(penalty.weights(data, self.model.dim))
         self.betas = weights.expand(len(data.seeds), -1)  # [D, B]
         if auto is not None:
@@ -77,7 +79,7 @@ class ValueIteration:
 
     def __iter__(self) -> Iterator[Estimate]:
         problem, pooled = self.problem, self.learner.pools(self.problem)
-        next_values = problem.zeros(*self.betas.shape, 1, problem.states)
+        next_values = problem.zeros(len(self.betas), self._fits, 1, problem.states)
         if pooled:
             self.model.observe(self.data.counts)
         if problem.horizon is None:
@@ -106,6 +108,8 @@ class ValueIteration:
             pull = (self.learner.ridge / (self.model.counts + self.learner.ridge)).nan_to_num(1)
             member_q = member_q + floor * self._is_auto[:, None, None, None] * pull[:, None, None]
         regression = member_q.mean(2) if self.model.members else member_q[:, :, 0]
+        regression = regression.expand(*self.betas.shape, -1, -1)
+        loss = None if self.model.loss is None else self.model.loss.expand_as(self.betas)
         uncertainty = self.penalty.uncertainty(self.model, member_q)
         self.allowed = self.penalty.allowed(uncertainty, self.model.counts)
         if self.allowed is not None:
@@ -131,7 +135,7 @@ class ValueIteration:
             carried = values.where(self._is_reached, 0)
         else:
             finite, carried = values.sum(-1).isfinite(), values
-        estimate = Estimate(step, regression, penalty, q, policy, values, finite, self.model.loss)
+        estimate = Estimate(step, regression, penalty, q, policy, values, finite, loss)
         if self.penalty.separate_targets:
             return estimate, policy_average(policy[:, :, None], self._clip(step, member_q))
         return estimate, carried[:, :, None]
