@@ -34,7 +34,8 @@ def learn(config, folder):
     inputs = inputs.astype(np.float32)
     discount = 1 - 1 / problem["horizon"] if "horizon" in problem else problem["discount"]
 
-    d3rlpy.seed(int(problem["seed"]) % 2**32)
+    seed = int(problem["seed"])
+    d3rlpy.seed(seed % 2**32)
     algorithm = config(
         gamma=float(discount),
         learning_rate=1e-3,
@@ -46,7 +47,7 @@ def learn(config, folder):
     def column(values):
         return values.astype(np.float32)[:, None]
 
-    for rows in np.random.randint(len(log), size=(STEPS, BATCH)):
+    for rows in np.random.default_rng(seed).integers(len(log), size=(STEPS, BATCH)):
         batch = d3rlpy.dataset.TransitionMiniBatch(
             observations=inputs[state[rows]],
             actions=column(action[rows]),

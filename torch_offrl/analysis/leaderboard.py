@@ -109,7 +109,7 @@ def _with_intervals(cases: list[Floats]) -> dict[str, float]:
     # Drawing one fewer than there are seeds keeps the variance right when they are few.
     draws = [rng.choice(scores, (REPLICATES, max(1, len(scores) - 1))) for scores in cases]
     found, replicated = _statistics([scores[None] for scores in cases]), _statistics(draws)
-    columns = {}
+    columns: dict[str, float] = {}
     for name, value, replicates in zip(STATISTICS, found, replicated, strict=True):
         low, high = np.quantile(replicates, [0.025, 0.975])
         columns |= {name: value[0], f"{name}_low": low, f"{name}_high": high}

@@ -133,7 +133,8 @@ def _sweeps(
             raise InputError("entrants must be a list, with one line of overrides for each")
         for label, axes in _narrowed(sweeps, narrowing).items():
             for text in entrants:
-                yield name, label, _axes(composer, text) | axes | own
+                chosen = _without_other_sweeps(own, narrowing, axes, sweeps)
+                yield name, label, _axes(composer, text) | axes | chosen
 
 
 def _axes(composer: Composer, line: str) -> Axes:
@@ -178,6 +179,17 @@ def _narrowed(sweeps: dict[str | None, Axes], asked: Axes) -> dict[str | None, A
         }
         sweeps = having or sweeps
     return sweeps
+
+
+def _without_other_sweeps(
+    own: Axes, narrowing: Axes, axes: Axes, sweeps: dict[str | None, Axes]
+) -> Axes:
+    """`own`, less the choices that were named to keep some other sweep than `axes`."""
+    kept = dict(own)
+    for group in narrowing.keys() & set(CHOICE_GROUPS):
+        listed = {name for other in sweeps.values() for name in other.get(group, [])}
+        kept[group] = [n for n in own[group] if n in axes.get(group, []) or n not in listed]
+    return kept
 
 
 def _job(

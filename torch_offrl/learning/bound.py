@@ -77,7 +77,7 @@ class LowerBound:
         return rows
 
     def _values(self) -> list[Tensor]:
-        """V [D, B, S] of each step and of the one after the last; with a discount, both the same."""
+        """V [D, B, S] of each step and the one after the last; with a discount, one V twice."""
         problem, shape = self.problem, self._policies[0].shape[:-1]
         if problem.horizon:
             values = [problem.zeros(*shape)]

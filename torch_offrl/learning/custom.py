@@ -47,7 +47,8 @@ class PolicyLearner(Choice, ABC):
             tables = [as_policy(answer, problem) for answer in answers]
         except InputError as error:
             raise InputError(f"the policy of learner={self.name} {error}") from None
-        return torch.stack(torch.broadcast_tensors(*tables)).to(data.problem.device)
+        steps = max(map(len, tables))
+        return torch.stack([t.expand(steps, -1, -1) for t in tables]).to(data.problem.device)
 
 
 class CustomLearner(PolicyLearner):

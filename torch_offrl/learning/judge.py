@@ -54,7 +54,7 @@ class Judge:
             variances = [self._back_up(0, estimate.policy) for _ in steps]
             is_sound = estimate.converged
         samples = self.data.counts.sum((1, 2))[:, None]
-        variance = torch.stack(torch.broadcast_tensors(*variances)).mean(0)
+        variance = sum(variances) / len(variances)
         value = (self._values * starts[:, None]).sum(-1).where(is_sound, torch.nan)
         return value, ((variance * samples).sqrt() / max(1, self.data.size)).expand_as(value)
 

@@ -19,7 +19,7 @@ from torch_offrl.tensors import moved
 
 # Candidates, in deviations of the logged rewards, each with its head start in standard errors.
 # Where the log cannot tell them apart, a weight of about one deviation is the safest.
-CANDIDATES = {
+CANDIDATES: dict[float, float] = {
     **{1 / 16: 0.1, 1 / 4: 0.4, 1 / 2: 1, 1: 0.8, 1.5: 0.2},
     **dict.fromkeys((2, 3, 4, 8, 16, 64, 512), 0),
 }
@@ -72,7 +72,8 @@ def _best_candidate(data: Dataset, learner: Learner, penalty: Penalty) -> Tensor
 
     def judged(fitted_on: Dataset, judged_on: Dataset, caution: float) -> tuple[Tensor, Tensor]:
         judge = Judge(judged_on, evaluator, caution)
-        fits = (ValueIteration(fitted_on, rough, penalty, auto=b) for b in betas.split(group, 1))
+        groups = torch.split(betas, group, 1)
+        fits = (ValueIteration(fitted_on, rough, penalty, auto=some) for some in groups)
         values, errors = zip(*(judge.values(fit, starts) for fit in fits), strict=True)
         return torch.cat(values, 1), torch.cat(errors, 1)
 
