@@ -1,4 +1,5 @@
 import ast
+import inspect
 import re
 import subprocess
 import sys
@@ -72,6 +73,7 @@ def test_every_package_ships():
 def test_each_public_choice_has_a_config_and_documented_keys(group):
     public = [getattr(home, name) for home in (offrl, offrl.instances) for name in home.__all__]
     kinds = [kind for kind in public if isinstance(kind, type) and issubclass(kind, BASES[group])]
+    kinds = [kind for kind in kinds if not inspect.isabstract(kind)]
     assert sorted(kind.name for kind in kinds) == options(group)
     docs, composer = "".join(p.read_text() for p in (ROOT / "docs").glob("*.md")), Composer(None)
     for kind in kinds:

@@ -5,7 +5,7 @@ import pytest
 import torch_offrl as offrl
 from torch_offrl.instances import Amplifier, FrozenLake, RandomTabular
 
-PENALTIES = [offrl.Elliptical(), offrl.Ensemble()]
+PENALTIES = [offrl.Elliptical(beta=1), offrl.Ensemble(beta=1)]
 
 
 def normalized(rows, column="value"):

@@ -99,3 +99,28 @@ def test_gridworld_data_stays_in_the_corridor():
 def test_successors_are_distinct():
     next_state = instances.RandomTabular(states=5, successors=4).build().dynamics.next_state
     assert (next_state.sort(-1).values.diff() > 0).all()
+
+
+def test_icu_sepsis_has_the_reference_values():
+    job = offrl.Job(
+        instance=instances.IcuSepsis(),
+        data=offrl.Data(size=100),
+        penalty=offrl.NoPenalty(),
+        task="evaluation",
+        seeds=1,
+    )
+    found = offrl.run(job)[["optimal_value", "behavior_value", "value"]].iloc[0]
+    np.testing.assert_allclose(found, [0.8691, 0.7778, 0.7754], atol=5e-5)
+
+
+def test_the_nonlinear_rewards_are_functions_of_one_inner_product():
+    mdps = {
+        reward: instances.NonlinearBandit(reward=reward, states=2000).build()
+        for reward in ("quadratic", "cosine", "exponential")
+    }
+    quadratic, cosine, exponential = (m.backup(0, 0 * m.initial) for m in mdps.values())
+    torch.testing.assert_close(cosine, torch.cos(3 * (quadratic / 10).sqrt()))
+    torch.testing.assert_close(exponential, torch.exp(-quadratic))
+    # For independent unit vectors in 16 dimensions, z^2 has the mean 1 / 16.
+    means = quadratic.mean(1).numpy() / 10
+    assert means.mean() == pytest.approx(1 / 16, abs=4 * means.std() / 2000**0.5)

@@ -40,8 +40,8 @@ def test_observations_get_one_block_and_a_constant_per_action():
 def test_a_large_ensemble_has_the_elliptical_width(kind):
     data = offrl.sample(offrl.Job(instance=LinearMDP(states=5, dim=3, horizon=1), seeds=1), 20)
     members = 4000
-    spread = last_estimate(data, kind(), offrl.Ensemble(members=members, pseudo_count=0.5))
-    width = last_estimate(data, kind(ridge=0.5), offrl.Elliptical())
+    spread = last_estimate(data, kind(), offrl.Ensemble(beta=1, members=members, pseudo_count=0.5))
+    width = last_estimate(data, kind(ridge=0.5), offrl.Elliptical(beta=1))
     np.testing.assert_allclose(spread.penalty, width.penalty, rtol=4.5 / (2 * members) ** 0.5)
     naive = last_estimate(data, kind(), offrl.NoPenalty())
     torch.testing.assert_close(spread.regression, naive.regression)
@@ -69,7 +69,7 @@ def test_gradient_descent_reaches_the_least_squares_fit(batch_size):
 
 def test_a_networks_width_comes_from_its_last_hidden_layer():
     data = offrl.sample(offrl.Job(instance=RandomTabular(states=6, horizon=1), seeds=1), 40)
-    fit = ValueIteration(data, offrl.Neural(hidden=(5, 4), ridge=0.1), offrl.Elliptical())
+    fit = ValueIteration(data, offrl.Neural(hidden=(5, 4), ridge=0.1), offrl.Elliptical(beta=1))
     (estimate,) = fit
     hidden = fit.model.networks.hidden(torch.eye(6))[0].detach().double().numpy()
     for action in range(8):

@@ -128,8 +128,15 @@ def test_a_valid_penalty_gives_the_guarantee(learner):
     assert rows["beta_used"].max() == pytest.approx(theory)
 
 
-@pytest.mark.parametrize("penalty", PENALTIES, ids=by_name)
-@pytest.mark.parametrize("learner", [*LEARNERS, offrl.Linear(fourier_features=5)], ids=by_name)
+@pytest.mark.parametrize(
+    ("learner", "penalty"),
+    [
+        *itertools.product([*LEARNERS, offrl.Linear(fourier_features=5)], PENALTIES),
+        (TINY_NETWORK, offrl.Elliptical()),
+        *itertools.product(LEARNERS[:2], [offrl.Bernstein()]),
+    ],
+    ids=by_name,
+)
 @pytest.mark.parametrize("instance", [RandomTabular(states=4, discount=0.3), LinearMDP(horizon=2)])
 def test_no_tensor_is_made_on_the_default_device(instance, learner, penalty):
     """On a GPU, such a tensor would be on the CPU. Here it lands on `meta`, and fails alike."""

@@ -116,7 +116,7 @@ def closing_text(gathered: Gathered, names: set[str] | None) -> str:
     if summary.empty:
         return "\nNo job has finished."
     blocks, footer = [], LEGEND
-    if summary["difference"].isna().all():
+    if summary["difference"].isna().all() and (summary["penalty"] != "none").any():
         footer += " Add 0 to penalty.beta, or sweep penalty=none too, to fill it."
     if len(summary) > MAX_PRINTED_ROWS:
         summary = summary[summary["size"] == summary.groupby("problem")["size"].transform("max")]

@@ -1,4 +1,4 @@
-"""Independent parts of a dataset, for cross-validation and bootstrapping."""
+"""Independent parts of a dataset, for cross-validation."""
 
 import numpy as np
 
@@ -7,18 +7,14 @@ from torch_offrl.data.transitions import Transitions
 from torch_offrl.randomness import stream
 
 
-def split(data: Dataset, share: float, key: int = 0) -> tuple[Transitions, Transitions]:
+def split(data: Dataset, share: float) -> tuple[Transitions, Transitions]:
     """Send each logged transition to the first part with chance `share`, else to the second.
 
-    The parts add up to `data`. Splits with different `key`s are independent.
+    The parts add up to `data`.
     """
     rows = data.rows()
     halves = [
-        _split_rows(
-            rows.select(rows.dataset == dataset),
-            share,
-            stream("split", seed, data.size, key),
-        )
+        _split_rows(rows.select(rows.dataset == dataset), share, stream("split", seed, data.size))
         for dataset, seed in enumerate(data.seeds)
     ]
     size = round(share * data.size)

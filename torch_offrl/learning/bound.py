@@ -158,9 +158,11 @@ class LowerBound:
 def greatest_luck(counts: Tensor, available: Tensor) -> Tensor:
     """[D, S, A] in standard errors, the most that picking an action can gain by luck on average.
 
-    It is the mean of the top p of a Gaussian, with p the action's share of its state's samples:
-    nothing for an action that the log always takes, and about sqrt(2 log 1/p) for a rare one.
+    It is the mean of the top p of a Gaussian, with p the chance given to picking the action before
+    any reward is seen: nothing for a sure pick, and about sqrt(2 log 1/p) for an unlikely one.
+    Cautious learners favor what was often logged, so p goes with the square of the count.
     """
-    share = (counts + 1 / available.sum(-1, keepdim=True)) / (counts.sum(-1, keepdim=True) + 1)
+    odds = (counts + 1 / available.sum(-1, keepdim=True)).square()
+    share = odds / (odds * available).sum(-1, keepdim=True)
     quantile: Tensor = torch.special.ndtri(share.clamp(max=1))
     return torch.exp(-quantile.square() / 2) / (math.sqrt(2 * math.pi) * share)

@@ -63,6 +63,8 @@ class ValueIteration:
         target: Tensor | None = None,
         auto: Tensor | None = None,
     ) -> None:
+        if auto is None and "auto" in penalty.betas:
+            raise ValueError("beta=auto must first be chosen, by tuning.auto_beta")
         self.data, self.learner, self.penalty, self.target = data, learner, penalty, target
         self.problem = data.problem
         self.allowed: Tensor | None = None  # the penalty's allowance in the last backup

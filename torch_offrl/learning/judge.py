@@ -62,7 +62,8 @@ class Judge:
         self.model.observe(rows.counts)
         # A table's n, and its like for features. Less than half a sample is none.
         counts, samples = rows.counts[:, None], self.model.width().pow(-2)
-        self._samples = samples.where((samples > 0.5) & self.problem.available, 0)
+        self._is_exact = samples.isinf()  # features that are all 0 leave nothing to estimate
+        self._samples = samples.where((samples > 0.5) & ~self._is_exact & self.problem.available, 0)
         self._rarity = -(self._samples + 1).rsqrt()
         self._freedom = (counts - counts / samples).where(counts > 0, 0).sum(-1, keepdim=True)
 
@@ -85,7 +86,8 @@ class Judge:
         prior = (prior * deviation).where(visits > 0, typical)
         doubt = 1 / (1 + spread * self._samples)  # the prior's share of the posterior mean
         q = noisy.lerp(prior, doubt) - self.caution * deviation * (spread * doubt).sqrt()
-        self._values = policy_average(policy, q.clamp_(*self.problem.possible_values(step)))
+        q = noisy.where(self._is_exact, q).clamp_(*self.problem.possible_values(step))
+        self._values = policy_average(policy, q)
         return overall[..., 0, 0]
 
     def _prior(self, noisy: Tensor) -> tuple[Tensor, Tensor]:

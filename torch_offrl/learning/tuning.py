@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch.nn.functional import pad
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.splitting import split
 from torch_offrl.errors import InputError
+from torch_offrl.learning.bound import LowerBound
 from torch_offrl.learning.iteration import ValueIteration
 from torch_offrl.learning.judge import Judge
 from torch_offrl.learning.learners import Learner, Neural, Tabular, evaluator_for
@@ -25,7 +27,9 @@ CANDIDATES: dict[float, float] = {
 }
 NETWORK_CANDIDATES = {1 / 4: 0.4, 1: 1, 2: 0, 4: 0, 16: 0, 64: 0}  # each one costs training
 MAX_SPLIT_SAMPLES = 10**6  # past this, cross-validation costs much and changes little
-UNJUDGED = 10  # in deviations of the residuals, where states do not repeat
+# Where states do not repeat, beta is a multiple of the errors of a pilot fit.
+PILOT_SHARE = 0.9  # of the data
+RESIDUAL_MULTIPLE, HELD_OUT_MULTIPLE = 10, 3
 _GROUP_NUMBERS = 2**18  # candidates are fitted together until one table is this large
 
 
@@ -42,7 +46,7 @@ def auto_beta(
     if can_judge.any():
         betas = _best_candidate(data, learner, penalty)
     if not can_judge.all():
-        deviation = UNJUDGED * _residual_deviation(data, learner)
+        deviation = _error_per_width(data, learner)
         betas = betas.where(can_judge, penalty.one_deviation(deviation, data.problem))
     return betas
 
@@ -65,15 +69,13 @@ def _best_candidate(data: Dataset, learner: Learner, penalty: Penalty) -> Tensor
     grid = NETWORK_CANDIDATES if isinstance(learner, Neural) else CANDIDATES
     unit = penalty.one_deviation(_reward_deviation(data), data.problem)
     betas = unit[:, None] * unit.new_tensor(list(grid))
-    rough = learner.model_copy(update={"tolerance": max(learner.tolerance, 1e-5)})
     evaluator, starts = evaluator_for(learner, data.problem), data.starts()[0]
-    members = penalty.ensemble(data.problem)
-    group = max(1, _GROUP_NUMBERS // (data.counts.numel() * (members.count if members else 1)))
 
     def judged(fitted_on: Dataset, judged_on: Dataset, caution: float) -> tuple[Tensor, Tensor]:
-        judge = Judge(judged_on, evaluator, caution)
-        groups = torch.split(betas, group, 1)
-        fits = (ValueIteration(fitted_on, rough, penalty, auto=some) for some in groups)
+        judge, fits = (
+            Judge(judged_on, evaluator, caution),
+            _fits(fitted_on, learner, penalty, betas),
+        )
         values, errors = zip(*(judge.values(fit, starts) for fit in fits), strict=True)
         return torch.cat(values, 1), torch.cat(errors, 1)
 
@@ -86,10 +88,40 @@ def _best_candidate(data: Dataset, learner: Learner, penalty: Penalty) -> Tensor
         is_usable = is_small[:, None] & (held_out.isfinite() | values.isnan()).all(1, keepdim=True)
         values = ((values + held_out) / 2).where(is_usable, values)
 
-    head_start = errors.nanmean(1, keepdim=True) * unit.new_tensor(list(grid.values()))
+    error, rounding = errors.nanmean(1), 1e-7 * data.problem.reward_scale
+    head_start = error[:, None] * unit.new_tensor(list(grid.values()))
     merit = (_smoothed(values) + head_start).nan_to_num(-math.inf)
-    is_best = merit >= merit.amax(1, keepdim=True) - 1e-7 * data.problem.reward_scale
-    return betas.where(is_best, 0).amax(1)  # among equals, the most cautious
+    top = merit.amax(1)
+    best = betas.where(merit >= top[:, None] - rounding, 0).amax(1)  # the most cautious of equals
+
+    # A gain that the log cannot detect is not worth giving up a value that it can vouch for.
+    safest = betas[:, -1]
+    is_close = (merit[:, -1] >= top - error) & (best < safest)
+    if not is_close.any():
+        return best
+    of_best, of_safest = _lower_bounds(data, learner, penalty, torch.stack([best, safest], 1)).T
+    halfway = (data.problem.possible_values()[0] + values[:, -1]) / 2
+    return safest.where(is_close & (of_safest > of_best.maximum(halfway) + rounding), best)
+
+
+def _fits(
+    data: Dataset, learner: Learner, penalty: Penalty, betas: Tensor
+) -> Iterator[ValueIteration]:
+    """Rough fits with `betas` [D, B], in groups that are small enough to be fast."""
+    rough = learner.model_copy(update={"tolerance": max(learner.tolerance, 1e-5)})
+    members = penalty.ensemble(data.problem)
+    group = max(1, _GROUP_NUMBERS // (data.counts.numel() * (members.count if members else 1)))
+    return (ValueIteration(data, rough, penalty, auto=b) for b in torch.split(betas, group, 1))
+
+
+def _lower_bounds(data: Dataset, learner: Learner, penalty: Penalty, betas: Tensor) -> Tensor:
+    """[D, B] of the policies that `betas` [D, B] give."""
+    found = []
+    for fit in _fits(data, learner, penalty, betas):
+        bound = LowerBound(data, learner, is_chosen=True)
+        deque(bound.watch(fit), maxlen=0)
+        found.append(bound.value())
+    return torch.cat(found, 1)
 
 
 def _smoothed(values: Tensor) -> Tensor:
@@ -111,16 +143,33 @@ def _reward_deviation(data: Dataset) -> Tensor:
     return variance.sqrt().where(variance > 1e-13 * square, data.problem.reward_scale / 2)
 
 
-def _residual_deviation(data: Dataset, learner: Learner) -> Tensor:
-    """[D] of the targets around the last regression of a short fit with no penalty."""
+def _error_per_width(data: Dataset, learner: Learner) -> Tensor:
+    """[D] from the last regression of a short fit with no penalty, on most of the data.
+
+    It is a multiple of the residuals' deviation. A model that interpolates has no residuals, so
+    it is also at least a multiple of the extra error on the rest of the data, per unit of width.
+    """
     problem = data.problem
+    seen, unseen = (moved(part, problem.device) for part in split(data, PILOT_SHARE))
     pilot = learner.model_copy(update={"max_iterations": max(2, round(problem.steps_left()))})
-    *earlier, last = deque(ValueIteration(data, pilot, NoPenalty()), maxlen=2)
+    fit = ValueIteration(seen, pilot, NoPenalty())
+    *earlier, last = deque(fit, maxlen=2)
     next_values = earlier[0].values if earlier else torch.zeros_like(last.values)
-    rows = data if learner.pools(problem) else data.at_step(0)
-    residuals = residual_squares(rows, next_values, rows.target_sums(next_values), last.regression)
-    deviation = (residuals.sum((1, 2, 3)) / rows.counts.sum((1, 2))).sqrt()
-    return deviation.where(deviation > 0, _reward_deviation(data))
+    if not learner.pools(problem):
+        seen, unseen = seen.at_step(0), unseen.at_step(0)
+
+    def mean_square_error(rows: Dataset) -> Tensor:
+        squares = residual_squares(
+            rows, next_values, rows.target_sums(next_values), last.regression
+        )
+        return squares.sum((1, 2, 3)) / rows.counts.sum((1, 2))
+
+    width = fit.model.width()[:, 0].where(unseen.counts > 0, 0)
+    mean_square_width = (unseen.counts * width.square()).sum((1, 2)) / unseen.counts.sum((1, 2))
+    fitted, held_out = mean_square_error(seen), mean_square_error(unseen)
+    extra = ((held_out - fitted) / mean_square_width).sqrt()
+    deviation = (RESIDUAL_MULTIPLE * fitted.sqrt()).fmax(HELD_OUT_MULTIPLE * extra)
+    return deviation.where(deviation > 0, RESIDUAL_MULTIPLE * _reward_deviation(data))
 
 
 def fit_policy(data: Dataset, learner: Learner, penalty: Penalty) -> Tensor:

@@ -19,11 +19,12 @@ _LEARNER_STYLES = {"tabular": ("-", "s"), "linear": ("-", "o"), "neural": ("--",
 
 def comparison_figures(summary: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
     problems = [in_reading_order(rows) for _, rows in summary.groupby("problem", sort=False)]
-    for page, start in enumerate(range(0, len(problems), MAX_PANELS), 1):
-        suffix = f"_{page}" if page > 1 else ""
-        shown = problems[start : start + MAX_PANELS]
-        yield f"comparison{suffix}", _figure(shown, "mean")
-        yield f"overestimation{suffix}", _figure(shown, "overestimation")
+    for name, column in (("comparison", "mean"), ("overestimation", "overestimation")):
+        # There is nothing to draw if every fit diverged, or if a learner gives no estimate.
+        drawn = [rows for rows in problems if rows[column].notna().any()]
+        for page, start in enumerate(range(0, len(drawn), MAX_PANELS), 1):
+            suffix = f"_{page}" if page > 1 else ""
+            yield name + suffix, _figure(drawn[start : start + MAX_PANELS], column)
 
 
 def _figure(problems: list[pd.DataFrame], column: str) -> Figure:
