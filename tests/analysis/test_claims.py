@@ -56,7 +56,7 @@ def penalty_only_reported(patch):
 def sees_the_mdp(patch):
     class Cheat(ValueIteration):
         def __iter__(self):
-            batch = (len(self.data.seeds), len(self.betas))
+            batch = self.betas.shape
             for step in reversed(self.truth.mdp.steps):
                 q = self.truth.reference.q(step).repeat(*batch, 1, 1)
                 policy = self.problem.greedy(q) if self.target is None else self.target[0]

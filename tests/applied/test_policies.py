@@ -10,6 +10,7 @@ from torch_offrl.data.columns import Columns
 from torch_offrl.data.logs import read_log
 from torch_offrl.data.sampling import draw_episodes
 from torch_offrl.instances import FrozenLake, RandomTabular
+from torch_offrl.learning.iteration import ValueIteration
 
 NETWORK = offrl.Neural(hidden=(8, 8), gradient_steps=10)
 LEARNERS = [offrl.Linear(), offrl.Linear(fourier_features=9, bandwidth=2), NETWORK]
@@ -38,8 +39,10 @@ def true_value(mdp, policy):
 def test_a_saved_policy_repeats_what_its_learner_computed(walk_log, tmp_path, learner, penalty):
     log = read_log(walk_log(), Columns())
     settings = FitSettings(learner=learner, penalty=penalty, horizon=3)
-    estimates = list(Fitting(log, Columns(), settings, "cpu").iteration)
-    policy = Fitting(log, Columns(), settings, "cpu").run().policy
+    fitting = Fitting(log, Columns(), settings, "cpu")
+    policy = fitting.run().policy
+    beta = fitting.iteration.betas[:, 0]
+    estimates = list(ValueIteration(fitting.data, fitting.learner, fitting.penalty, auto=beta))
     policy.save(tmp_path)
     loaded = offrl.load_policy(tmp_path)
     for estimate in estimates:

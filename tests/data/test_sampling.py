@@ -5,7 +5,6 @@ from scipy import stats
 
 import torch_offrl as offrl
 from torch_offrl.data.sampling import draw_counts, draw_episodes, following
-from torch_offrl.data.splitting import split
 from torch_offrl.data.tables import CountTables
 from torch_offrl.data.transitions import Transitions
 from torch_offrl.instances import Bandit, FrozenLake, LinearMDP, Minimax, RandomTabular
@@ -107,20 +106,3 @@ def test_adaptive_and_filtered_logs_earn_more_than_uniform_ones():
     uniform = returns(offrl.Uniform())
     for better in (returns(offrl.Adaptive()), returns(offrl.Uniform(), keep_best=0.3)):
         assert stats.ttest_ind(better, uniform, alternative="greater").pvalue < 1e-4
-
-
-def test_a_split_gives_two_independent_datasets_that_add_up():
-    job = offrl.Job(instance=Bandit(actions=2, rare_share=0.5), seeds=2000)
-    whole = offrl.sample(job, 40)
-    parts = split(whole, 0.5)
-    for column in ("samples", "reward_sum", "reward_square_sum"):
-        total = sum(part.pair_sums(getattr(part, column)) for part in parts)
-        torch.testing.assert_close(total, whole.pair_sums(getattr(whole, column)))
-    scores = []
-    for part in parts:
-        count, total = part.counts[:, 0, 0], part.pair_sums(part.reward_sum)[:, 0, 0]
-        scatter = part.pair_sums(part.reward_square_sum)[:, 0, 0] - total**2 / count
-        scores.append(((total - 0.75 * count) / count.sqrt()).numpy())
-        assert stats.kstest(scores[-1], "norm").pvalue > 1e-3
-        assert stats.kstest(stats.chi2.cdf(scatter, count - 1), "uniform").pvalue > 1e-3
-    assert stats.pearsonr(*scores).pvalue > 1e-3

@@ -68,7 +68,7 @@ def test_a_batched_fit_equals_separate_fits(learner, penalty, timing):
 
 @pytest.mark.parametrize("has_features", [True, False])
 @pytest.mark.parametrize("ridge", [0, 1e-3])
-@pytest.mark.parametrize("penalty", PENALTIES, ids=by_name)
+@pytest.mark.parametrize("penalty", [*PENALTIES, offrl.Elliptical()], ids=by_name)
 @pytest.mark.parametrize("kind", [offrl.Tabular, offrl.Linear])
 def test_relabelling_actions_changes_no_value(
     random_arrays, mdp_file, tmp_path, kind, penalty, ridge, has_features

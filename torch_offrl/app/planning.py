@@ -18,7 +18,7 @@ from torch_offrl.app.hydra_bridge import MAX_JOBS, Composer, resolved
 from torch_offrl.app.schema import RunOptions, parse_config
 from torch_offrl.benchmark.job import Job
 from torch_offrl.errors import InputError
-from torch_offrl.learning.custom import PolicyLearner
+from torch_offrl.learning.custom import External, PolicyLearner
 
 Axes = dict[str, list[Any]]  # each key with the values that it sweeps over
 _OVERRIDE = re.compile(r"(\S.*?)(?=\s+[+~]*[\w./]+=|$)", re.DOTALL)
@@ -89,6 +89,8 @@ def make_plan(composer: Composer, overrides: Sequence[str], multirun: bool) -> P
             point = dict(zip(axes, combination, strict=True))
             job, options, unused = _job(composer, experiment, point)
             entrant = " ".join(f"{key}={point[key]}" for key in sorted(entry)) or None
+            if entrant and isinstance(job.learner, External):
+                entrant = job.learner.label or entrant
             planned = PlannedJob(job, options, experiment, sweep, entrant)
             jobs.setdefault(planned.name, planned)
             given, used = given | point.keys(), used | (point.keys() - unused)

@@ -4,6 +4,7 @@ import numpy as np
 
 from torch_offrl.data.dataset import Dataset, Rows
 from torch_offrl.data.transitions import Transitions
+from torch_offrl.problem import Problem
 from torch_offrl.randomness import stream
 
 
@@ -12,17 +13,28 @@ def split(data: Dataset, share: float) -> tuple[Transitions, Transitions]:
 
     The parts add up to `data`.
     """
-    rows = data.rows()
-    halves = [
-        _split_rows(rows.select(rows.dataset == dataset), share, stream("split", seed, data.size))
-        for dataset, seed in enumerate(data.seeds)
-    ]
+    rows, halves = data.rows(), []
+    for dataset, seed in enumerate(data.seeds):
+        own = _in_order(rows.select(rows.dataset == dataset), data.problem)
+        halves.append(_split_rows(own, share, stream("split", seed, data.size)))
     size = round(share * data.size)
     first, second = zip(*halves, strict=True)
     return (
         Transitions.from_rows(data.problem, data.seeds, size, first),
         Transitions.from_rows(data.problem, data.seeds, data.size - size, second),
     )
+
+
+def _in_order(rows: Rows, problem: Problem) -> Rows:
+    """An order that depends neither on a file's, nor on how the actions are numbered."""
+    pairs = np.arange(problem.available.numel())
+    traits = [rows.reward_sum, *(rows.samples * x for x in (1.0, rows.step, rows.next_state))]
+    totals = [np.bincount(rows.pair, trait, len(pairs)).astype(np.float32) for trait in traits]
+    if problem.features is not None:
+        totals.append(problem.features[..., 0].flatten().cpu().numpy())
+    rank = np.lexsort([*totals, pairs // problem.actions]).argsort()[rows.pair]
+    outcome = 2 * (rows.step.astype(np.int64) * problem.states + rows.next_state) + rows.terminated
+    return rows.select(np.lexsort([rows.reward_sum, outcome, rank]))
 
 
 def _split_rows(rows: Rows, share: float, rng: np.random.Generator) -> tuple[Rows, Rows]:

@@ -73,11 +73,13 @@ class External(PolicyLearner):
     Attributes:
         command: Run with the subfolders that lack a policy as further arguments. Without it, the
             job fails until they are filled in some other way.
+        label: Its name on the leaderboard.
     """
 
     name = "external"
     folder: str
     command: str | None = None
+    label: str | None = None
 
     def answers(
         self, problem: Problem, logs: Sequence[pd.DataFrame], seeds: Sequence[int]
