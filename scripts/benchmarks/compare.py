@@ -69,6 +69,7 @@ def sweep_job(size, seeds=100, **changes):
         "behavior": offrl.EpsilonOptimal(),
         "learner": offrl.Linear(),
         "penalty": offrl.Elliptical(beta=BETAS),
+        "lower_bound": False,  # the peer computes none
     }
     return offrl.Job(**settings | changes, data=offrl.Data(size=size), seeds=seeds)
 
@@ -160,7 +161,7 @@ def ensemble_speed(width):
     rows = Rows(zeros, zeros, 2 * state + action, state + 1, ended, zeros + 1, reward, reward**2)
     data = Transitions.from_rows(problem, [0], 100, [rows])
     learner = offrl.Neural(hidden=(width, width), gradient_steps=100)
-    backups = iter(ValueIteration(data, learner, offrl.Ensemble(members=10)))
+    backups = iter(ValueIteration(data, learner, offrl.Ensemble(beta=1, members=10)))
     next(backups)
     return 100 / race(5, lambda: next(backups))[0]
 
@@ -199,6 +200,7 @@ def command_cost(line):
 
 def scaling():
     common = "run out={out} instance=linear_mdp learner=linear instance.actions=10 "
+    fixed = "penalty.beta=1 lower_bound=false "
     large = "instance.dim=32 instance.horizon=20 data.size=1e4 seeds=1 instance.states="
     tenfold = {
         "states": (large, 10_000),
@@ -207,11 +209,13 @@ def scaling():
         "rows": ("instance.states=10000 seeds=5 data.size=", 50_000),
     }
     for name, (key, count) in tenfold.items():
-        before, after = (command_cost(f"{common}{key}{n}") for n in (count, 10 * count))
+        before, after = (command_cost(f"{common}{fixed}{key}{n}") for n in (count, 10 * count))
         print(
             f"{name} {count:,} to {10 * count:,}: {before[0]:.1f} s to {after[0]:.1f} s "
             f"({after[0] / before[0]:.1f}x), {before[1]:.2f} GB to {after[1]:.2f} GB"
         )
+    elapsed, memory = command_cost(f"{common}{large}100000")
+    print(f"100,000 states with beta=auto and the lower bound: {elapsed:.1f} s, {memory:.2f} GB")
 
 
 def logs():

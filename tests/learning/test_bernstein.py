@@ -3,7 +3,7 @@ import pytest
 
 import torch_offrl as offrl
 from torch_offrl.data.listing import transition_logs
-from torch_offrl.instances import LinearMDP, RandomTabular
+from torch_offrl.instances import AmplifierControl, LinearMDP, RandomTabular
 from torch_offrl.learning.iteration import ValueIteration
 
 
@@ -46,6 +46,12 @@ def test_a_quiet_arm_is_not_punished_for_a_noisy_one():
         for penalty in (offrl.Elliptical(beta=1), offrl.Bernstein(beta=2))  # both two deviations
     ]
     assert chosen == ["noisy", "quiet"]
+
+
+def test_pairs_whose_features_are_all_zero_do_not_spoil_the_fit():
+    settings = {"learner": offrl.Linear(), "penalty": offrl.Bernstein(beta=1), "seeds": 2}
+    job = offrl.Job(instance=AmplifierControl(), data=offrl.Data(size=10**7), **settings)
+    np.testing.assert_allclose(offrl.run(job)["value"], 1)
 
 
 def test_a_network_is_refused():

@@ -85,7 +85,7 @@ class Fitting:
         self.learner = complete_learner(settings.learner, log, problem)
         self.penalty = complete_penalty(settings.penalty, self.learner)
         self.pooled = self.learner.pools(problem)
-        members = self.penalty.ensemble(problem)
+        members = self.penalty.ensemble(self.learner, problem)
         kept = 0 if log.has_vectors else problem.horizon or 1
         encoding.require_room(problem, self.learner, members.count if members else 1, kept)
         self.data = moved(

@@ -103,7 +103,7 @@ class Runner:
 
     def _chunks(self, size: int) -> list[Chunk]:
         job, problem = self.job, self.setting.mdp.problem
-        members = job.penalty.ensemble(problem)
+        members = job.penalty.ensemble(self.learner, problem)
         fits = len(job.penalty.betas) * (members.count if members else 1)
         source = self.setting.source
         data, tables = source.numbers(size), _TABLES_PER_FIT * fits * problem.available.numel()

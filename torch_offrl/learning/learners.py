@@ -47,6 +47,10 @@ class Learner(Choice, ABC):
         contraction = -math.log(self.tolerance) * problem.steps_left()
         return self.max_iterations or max(200, math.ceil(2 * contraction))
 
+    def ensemble_noise(self, problem: Problem) -> float:
+        """The usual `penalty.noise`."""
+        return 1.0
+
     @abstractmethod
     def model(self, data: Dataset, betas: int, members: Members | None) -> QModel:
         """A fresh Q-function for each dataset, beta and member."""
@@ -123,9 +127,16 @@ class Neural(Learner):
     def iterations(self, problem: Problem) -> int:
         return self.max_iterations or max(50, math.ceil(5 * problem.steps_left()))
 
-    def training(self, problem: Problem) -> Training:
+    def _is_contextual(self, problem: Problem) -> bool:
         has_inputs = problem.observations is not None or problem.features is not None
-        is_contextual = problem.horizon == 1 and has_inputs and problem.states > self.batch_size
+        return problem.horizon == 1 and has_inputs and problem.states > self.batch_size
+
+    def ensemble_noise(self, problem: Problem) -> float:
+        # Contexts do not repeat, so nothing averages the noise out before the network fits it.
+        return 0.03 if self._is_contextual(problem) else 1.0
+
+    def training(self, problem: Problem) -> Training:
+        is_contextual = self._is_contextual(problem)
         usual_decay = 0.5 if is_contextual else 0.0
         return Training(
             hidden=self.hidden,

@@ -37,9 +37,9 @@ class Penalty(Choice, ABC):
         """Refuse a learner that this penalty cannot work with."""
 
     def model(self, learner: Learner, data: Dataset, betas: int) -> QModel:
-        return learner.model(data, betas, self.ensemble(data.problem))
+        return learner.model(data, betas, self.ensemble(learner, data.problem))
 
-    def one_deviation(self, deviation: Tensor, problem: Problem) -> Tensor:
+    def one_deviation(self, deviation: Tensor, learner: Learner, problem: Problem) -> Tensor:
         """The beta that subtracts one standard error, if one target has this `deviation`."""
         return deviation
 
@@ -47,7 +47,7 @@ class Penalty(Choice, ABC):
         """[D, B or 1, 1, 1] how much uncertainty goes unpunished, given `counts` [D, S, A]."""
         return None
 
-    def ensemble(self, problem: Problem) -> Members | None:
+    def ensemble(self, learner: Learner, problem: Problem) -> Members | None:
         return None
 
     @property
@@ -130,7 +130,7 @@ class Bernstein(_Weighted):
         self.check(learner)
         return VarianceAwareQ(learner.model(data, betas, None))
 
-    def one_deviation(self, deviation: Tensor, problem: Problem) -> Tensor:
+    def one_deviation(self, deviation: Tensor, learner: Learner, problem: Problem) -> Tensor:
         return torch.ones_like(deviation)
 
     def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
@@ -142,13 +142,14 @@ class Ensemble(_Weighted):
 
     Attributes:
         noise: The deviation of the perturbation of one sample, in widths of the reward range.
+            By default, what suits the learner.
         pseudo_count: The weight of the made-up sample that every action gets.
         shared_targets: Whether all members regress on the pessimistic values, or each on its own.
     """
 
     name = "ensemble"
     members: Annotated[Count, Field(ge=2)] = 10
-    noise: NonNegative = 1.0
+    noise: NonNegative | None = None
     pseudo_count: Positive = 1e-3
     shared_targets: bool = True
 
@@ -156,11 +157,12 @@ class Ensemble(_Weighted):
         deviations = member_q - member_q.mean(2, keepdim=True)
         return deviations.square_().sum(2).div_(self.members - 1).sqrt_()
 
-    def one_deviation(self, deviation: Tensor, problem: Problem) -> Tensor:
-        return deviation / ((self.noise or 1) * problem.reward_scale)
+    def one_deviation(self, deviation: Tensor, learner: Learner, problem: Problem) -> Tensor:
+        return deviation / (self.ensemble(learner, problem).noise or problem.reward_scale)
 
-    def ensemble(self, problem: Problem) -> Members:
-        return Members(self.members, self.noise * problem.reward_scale, self.pseudo_count)
+    def ensemble(self, learner: Learner, problem: Problem) -> Members:
+        noise = learner.ensemble_noise(problem) if self.noise is None else self.noise
+        return Members(self.members, noise * problem.reward_scale, self.pseudo_count)
 
     @property
     def separate_targets(self) -> bool:

@@ -47,7 +47,7 @@ def auto_beta(
         betas = _best_candidate(data, learner, penalty)
     if not can_judge.all():
         deviation = _error_per_width(data, learner)
-        betas = betas.where(can_judge, penalty.one_deviation(deviation, data.problem))
+        betas = betas.where(can_judge, penalty.one_deviation(deviation, learner, data.problem))
     return betas
 
 
@@ -67,7 +67,7 @@ def _best_candidate(data: Dataset, learner: Learner, penalty: Penalty) -> Tensor
     there is no luck but also little evidence, which favors a timid one.
     """
     grid = NETWORK_CANDIDATES if isinstance(learner, Neural) else CANDIDATES
-    unit = penalty.one_deviation(_reward_deviation(data), data.problem)
+    unit = penalty.one_deviation(_reward_deviation(data), learner, data.problem)
     betas = unit[:, None] * unit.new_tensor(list(grid))
     evaluator, starts = evaluator_for(learner, data.problem), data.starts()[0]
 
@@ -109,7 +109,7 @@ def _fits(
 ) -> Iterator[ValueIteration]:
     """Rough fits with `betas` [D, B], in groups that are small enough to be fast."""
     rough = learner.model_copy(update={"tolerance": max(learner.tolerance, 1e-5)})
-    members = penalty.ensemble(data.problem)
+    members = penalty.ensemble(learner, data.problem)
     group = max(1, _GROUP_NUMBERS // (data.counts.numel() * (members.count if members else 1)))
     return (ValueIteration(data, rough, penalty, auto=b) for b in torch.split(betas, group, 1))
 

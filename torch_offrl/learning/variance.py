@@ -72,6 +72,7 @@ class VarianceAwareQ(QModel):
             return
         # Relative to the reward scale, so that the ridge means the same at any scale.
         weights = self.problem.reward_scale**2 / self._variance
+        weights = weights.where(self._variance > 0, 0)  # only features that are all 0 have none
         # Each beta has its own weights, so it stands where a dataset would.
         self.weighted.observe((weights * self.counts[:, None]).flatten(0, 1))
         self.weighted.regress((weights * target_sums[:, :, 0]).flatten(0, 1)[:, None, None])

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from torch_offrl.analysis.leaderboard import AUTO, ORACLE, Leaderboard
 from torch_offrl.app.figures.style import NAIVE, PESSIMISTIC, REFERENCE
@@ -15,7 +16,8 @@ from torch_offrl.app.tables import case_scores
 def draw(board: Leaderboard) -> Figure:
     scores = case_scores(board)
     width, height = 3.2 + 1.05 * scores.shape[1], 3.2 + 0.21 * len(scores)
-    figure = Figure(figsize=(max(7, width), height), layout="constrained")
+    # The padding keeps long labels whole, although their width differs between PNG and PDF.
+    figure = Figure(figsize=(max(7, width), height), layout=ConstrainedLayoutEngine(w_pad=0.15))
     means, cases = figure.subplots(2, sharex=True, height_ratios=[2, height - 3])
     _draw_means(means, board.table.set_index("entrant").reindex(scores.columns))
     cases.imshow(scores, cmap="RdBu", vmin=-1.6, vmax=1.6, aspect="auto")
