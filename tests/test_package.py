@@ -81,7 +81,9 @@ def test_each_public_choice_has_a_config_and_documented_keys(group):
         assert [key for key in kind.model_fields if not re.search(rf"[`.]{key}\b", docs)] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/policies.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/policies.md", "docs/extending.md"]
+)
 def test_python_examples_run(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -92,5 +94,11 @@ def test_python_examples_run(page, capsys, tmp_path, monkeypatch):
 
 def test_links_in_the_docs_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for target in re.findall(r"\]\((?!http)([^)]+)", page.read_text()):
+            name, _, anchor = target.partition("#")
+            linked = page.parent / (name or page.name)
+            assert linked.exists(), f"{page.name}: {target}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, f"{page.name}: {target}"

@@ -80,8 +80,13 @@ class Policy:
         return float(self.description.facts["estimate"] or 0)
 
     @property
+    def beta(self) -> float:
+        """The weight of the penalty, as given or as chosen from the log."""
+        return self.description.beta
+
+    @property
     def value_lower_bound(self) -> float:
-        """A 95% lower confidence bound on its true value; docs/learners.md has the assumptions."""
+        """A 95% lower confidence bound on its true value; docs/trust.md has the assumptions."""
         return float(self.description.facts["value_lower_bound"] or 0)
 
     @property

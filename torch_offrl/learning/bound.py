@@ -1,7 +1,7 @@
 """A 95% lower confidence bound on a policy's true value, from the data alone.
 
 It is fitted Q-evaluation, less an allowance for having chosen the policy on the same data, less
-1.645 standard errors. docs/learners.md derives it and lists what it assumes.
+1.645 standard errors. docs/trust.md explains it and lists what it assumes.
 """
 
 import math
