@@ -1,5 +1,10 @@
 """The error that is shown to users as one line."""
 
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 
 class InputError(ValueError):
     """A setting or a file that cannot be used. The message names the cause."""
@@ -14,3 +19,16 @@ def one_line(error: BaseException) -> str:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     message = " ".join(str(error).split())
     return message if isinstance(error, InputError) else f"{type(error).__name__}: {message}"
+
+
+@contextmanager
+def users_code(owner: str) -> Iterator[None]:
+    """Turn an exception in a plug-in into one line, which says where in the plug-in it arose."""
+    try:
+        yield
+    except Exception as error:
+        # The frames are this one, the `with` block, and then the plug-in's.
+        frames = traceback.extract_tb(error.__traceback__)[2:]
+        own = [frame for frame in frames if frame.filename == frames[0].filename]
+        place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+        raise InputError(f"{owner}: {one_line(error)}{place}") from error

@@ -1,14 +1,17 @@
 """Users' own learners and instances, in this process and through files."""
 
+import re
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import torch_offrl
-from torch_offrl.instances import RandomTabular
+from torch_offrl.instances import LinearMDP, RandomTabular
 
 PLUGINS = Path(__file__).parents[2] / "examples/plugins"
 SMALL = "run instance.states=4 instance.actions=3 instance.horizon=2 seeds=2 out=out"
@@ -100,3 +103,36 @@ def test_a_failing_program_is_quoted(offrl):
     status, *printed = offrl(f"{SMALL} learner=external learner.folder=logs", command)
     assert status == 1
     assert "status 1: no such algorithm" in "".join(printed)
+
+
+def test_a_learner_can_change_nothing_but_its_own_copies():
+    class Careless(torch_offrl.CustomLearner):
+        def fit(self, problem, log, seed):
+            assert not hasattr(self, "memory")
+            self.memory = log
+            problem.features.zero_()
+            return [torch.ones(problem.actions, requires_grad=True) / 2] * problem.states
+
+    instance = LinearMDP(actions=2)
+    rows = torch_offrl.run(torch_offrl.Job(instance=instance, learner=Careless(), seeds=2))
+    expected = torch_offrl.policy_value(instance.build(), np.full((instance.states, 2), 0.5))
+    np.testing.assert_allclose(rows["value"], float(expected))
+
+
+@pytest.mark.parametrize(
+    ("choice", "cause"),
+    [
+        ("instance=river instance.length=0", r"instance=river: IndexError.*my_methods.py, line \d"),
+        ("learner=broken", r"learner=broken: KeyError: 'rewards' \(faulty.py, line 4\)"),
+    ],
+)
+def test_an_exception_in_a_plugin_is_located_in_one_line(offrl, choice, cause):
+    shutil.copytree(PLUGINS, "mine")
+    Path("mine/learner/broken.yaml").write_text("_target_: faulty.Broken")
+    Path("mine/faulty.py").write_text(
+        "import torch_offrl\nclass Broken(torch_offrl.CustomLearner):\n"
+        "    def fit(self, problem, log, seed):\n        return log['rewards']\n"
+    )
+    status, *printed = offrl(f"run --config-dir mine {choice}")
+    assert status != 0
+    assert re.search(cause, "".join(printed))

@@ -58,3 +58,19 @@ def test_naming_instances_keeps_each_with_its_own_sweep():
         *[("frozen_lake", "frozen_lake")] * 2,
         *[("gridworld", "gridworld")] * 2,
     ]
+
+
+def test_only_the_suite_itself_is_called_version_1(offrl):
+    line = "run experiment=leaderboard instance=bandit seeds=1"
+    assert "leaderboard, version 1" in (printed := offrl(line)[1])
+    assert "[" not in printed  # one seed gives no interval
+    assert "leaderboard, with changed cases" in offrl(f"{line} data.size=500")[1]
+    assert "not in the leaderboard's suite" in offrl("run experiment=leaderboard instance=file")[2]
+    assert "task must be control" in offrl(f"{line} task=evaluation")[2]
+
+
+def test_a_penalty_skips_the_cases_whose_learner_it_does_not_suit():
+    asked = ["experiment=leaderboard", "instance=bandit,nonlinear_bandit", "penalty=bernstein"]
+    plan = make_plan(Composer(None), asked, multirun=False)
+    assert {job.sweep for job in plan.jobs} == {"bandit", "bandit_reversed"}
+    assert plan.notices[0].startswith("nonlinear_bandit is left out")

@@ -150,3 +150,18 @@ def test_rollouts_agree_with_the_exact_value():
 def test_a_policy_from_a_gpu_predicts_on_the_cpu(walk_log):
     policy = offrl.fit(walk_log(100), horizon=1, device="cuda")
     assert policy.predict([[0, 500]])["action"][0] == 1
+
+
+def test_episodes_that_all_end_at_one_step_are_not_pooled():
+    rng, step = np.random.default_rng(0), np.arange(1000) % 5
+    log = {name: rng.integers(3, size=1000) for name in ("state", "action")}
+    log |= {"episode": np.arange(1000) // 5, "reward": -np.ones(1000), "terminated": step == 4}
+    policy = offrl.fit(log, horizon=5, penalty=offrl.NoPenalty())
+    assert policy.value_lower_bound <= -5 == pytest.approx(policy.estimate)
+    assert offrl.evaluate(policy, log).estimate == pytest.approx(-5)
+
+    def is_noticed(log):
+        return "reach step 4 terminate" in " ".join(offrl.fit(log, discount=0.5).description.notes)
+
+    assert is_noticed(log)
+    assert not is_noticed(log | {"state": step})  # the state itself says when the end comes

@@ -104,3 +104,45 @@ def test_constant_rewards_still_give_a_policy():
     )
     seen = data.counts[0].sum(-1) > 0
     assert (policy[0, 0, 0] * (data.counts[0] > 0)).sum(-1)[seen].eq(1).all()
+
+
+@pytest.mark.parametrize("kind", [offrl.Elliptical, offrl.Bernstein, offrl.Ensemble])
+@pytest.mark.parametrize("learner", [offrl.Tabular(), offrl.Linear()], ids=["table", "linear"])
+@pytest.mark.parametrize("cost", [10, 10_000])
+def test_costs_do_not_make_an_untried_action_look_good(kind, learner, cost):
+    rng = np.random.default_rng(0)
+    state = rng.integers(3, size=600)
+    action = (state + rng.integers(2, size=600)) % 3
+    reward = (action == state) + rng.normal(scale=0.3, size=600) - cost
+    log = {"state": state, "action": action, "reward": reward}
+    policy = offrl.fit(log, learner=learner, penalty=kind())
+    assert policy.predict([0, 1, 2])["action"].astype(int).tolist() == [0, 1, 2]
+
+
+def test_shrinking_a_linear_fit_equals_regressing_on_shifted_targets():
+    instance = LinearMDP(states=8, dim=5, horizon=1)
+    data = offrl.sample(offrl.Job(instance=instance, seeds=2), 4)
+    model, counts = offrl.Linear(ridge=1e-6).model(data, 1, None), data.counts[:, None, None]
+    model.observe(data.counts)
+    sums = data.target_sums(torch.zeros(2, 1, 1, 8).double())
+    model.regress(sums + 7 * counts)
+    expected = model(model.inputs) - 7
+    model.regress(sums)
+    model.shrink_toward(torch.tensor([-7.0]).double())
+    torch.testing.assert_close(model(model.inputs), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("instance", [Bandit(), RandomTabular(), LinearMDP()], ids=lambda i: i.name)
+@pytest.mark.parametrize("kind", [offrl.Elliptical, offrl.Bernstein])
+def test_one_episode_is_enough(instance, kind):
+    job = offrl.Job(instance=instance, penalty=kind(), data=offrl.Data(size=1), seeds=3)
+    assert np.isfinite(offrl.run(job)[["value", "beta_used"]]).all(axis=None)
+
+
+def test_an_undeclared_reward_range_follows_the_unit(random_arrays, mdp_file):
+    arrays = random_arrays(1, horizon=3)
+    del arrays["reward_range"], arrays["reward_noise"]
+    rewards = np.resize([-0.3, 0.0, 4.2], arrays["rewards"].shape)
+    for unit in (1e-6, 1, 1000):
+        problem = mdp_file(arrays | {"rewards": unit * rewards}).build().problem
+        assert problem.reward_range == pytest.approx((-0.3 * unit, 5 * unit))

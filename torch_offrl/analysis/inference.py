@@ -60,9 +60,10 @@ def paired(first: pd.DataFrame, second: pd.DataFrame, column: str = "suboptimali
 
 def fitted_slope(x: ArrayLike, log_y: ArrayLike, log_errors: ArrayLike) -> Mean:
     """The least-squares slope through independent points with known standard errors."""
-    centered = np.asarray(x, dtype=float) - np.mean(np.asarray(x, dtype=float))
-    if not centered.any():
+    points = np.asarray(x, dtype=float)
+    if len(np.unique(points)) < 2:
         raise NotMeasuredError("a slope needs at least two points")
+    centered = points - points.mean()
     weights = centered / (centered @ centered)
     error = np.linalg.norm(weights * np.asarray(log_errors))
     return Mean(float(weights @ np.asarray(log_y)), float(error))

@@ -15,6 +15,7 @@ from torch_offrl.analysis.results import differences, problem_columns
 from torch_offrl.randomness import Floats, stream
 
 EXPERIMENT = "leaderboard"
+CHANGED = " (changed)"  # follows the name of a case that the command line has altered
 AUTO, NAIVE, ENSEMBLE = "pessimistic, beta=auto", "naive", "ensemble, no penalty"
 CLONING, ORACLE = "cloning", "best beta in hindsight (oracle)"
 # The key that tells a pair's two instances apart.
@@ -26,6 +27,11 @@ REPLICATES = 500
 @dataclass(frozen=True)
 class Leaderboard:
     jobs: Sequence[JobOutput]
+
+    @property
+    def title(self) -> str:
+        is_changed = any(str(job.sweep).endswith(CHANGED) for job in self.jobs)
+        return "leaderboard, " + ("with changed cases" if is_changed else "version 1")
 
     @cached_property
     def runs(self) -> pd.DataFrame:
@@ -109,9 +115,10 @@ def _with_intervals(cases: list[Floats]) -> dict[str, float]:
     # Drawing one fewer than there are seeds keeps the variance right when they are few.
     draws = [rng.choice(scores, (REPLICATES, max(1, len(scores) - 1))) for scores in cases]
     found, replicated = _statistics([scores[None] for scores in cases]), _statistics(draws)
+    has_spread = min(map(len, cases)) > 1
     columns: dict[str, float] = {}
     for name, value, replicates in zip(STATISTICS, found, replicated, strict=True):
-        low, high = np.quantile(replicates, [0.025, 0.975])
+        low, high = np.quantile(replicates, [0.025, 0.975]) if has_spread else (np.nan, np.nan)
         columns |= {name: value[0], f"{name}_low": low, f"{name}_high": high}
     return columns
 

@@ -13,12 +13,14 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from torch_offrl.analysis.leaderboard import CHANGED, EXPERIMENT
 from torch_offrl.app.catalog import CHOICE_GROUPS
 from torch_offrl.app.hydra_bridge import MAX_JOBS, Composer, resolved
 from torch_offrl.app.schema import RunOptions, parse_config
 from torch_offrl.benchmark.job import Job
 from torch_offrl.errors import InputError
 from torch_offrl.learning.custom import External, PolicyLearner
+from torch_offrl.learning.learners import Learner
 
 Axes = dict[str, list[Any]]  # each key with the values that it sweeps over
 _OVERRIDE = re.compile(r"(\S.*?)(?=\s+[+~]*[\w./]+=|$)", re.DOTALL)
@@ -26,6 +28,7 @@ _LIST_KEYS = ("data.size", "penalty.beta", "learner.hidden", "instance.value_ran
 _EXPERIMENT_KEYS = ("sweeps", "experiments", "entrants")
 # With other values of these, an experiment still asks the same question.
 _SAME_QUESTION = {"experiment", "seeds", "first_seed", "device", "threads"}
+_SAME_SUITE = {*_SAME_QUESTION, "out", "instance", "lower_bound", "traced_seeds"}
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ def make_plan(composer: Composer, overrides: Sequence[str], multirun: bool) -> P
     jobs: dict[str, PlannedJob] = {}
     given: set[str] = set()
     used: set[str] = set()
+    skipped: dict[str, None] = {}
     for experiment, sweep, axes in _sweeps(composer, named, asked, for_hydra):
         if len(jobs) + math.prod(map(len, axes.values())) > MAX_JOBS:
             raise InputError(f"the sweep has more than {MAX_JOBS:,} jobs")
@@ -91,11 +95,16 @@ def make_plan(composer: Composer, overrides: Sequence[str], multirun: bool) -> P
             entrant = " ".join(f"{key}={point[key]}" for key in sorted(entry)) or None
             if entrant and isinstance(job.learner, External):
                 entrant = job.learner.label or entrant
-            planned = PlannedJob(job, options, experiment, sweep, entrant)
+            if entrant and "learner" not in entry and (reason := _misfit(job)):
+                skipped[f"{sweep} is left out: {reason}"] = None
+                continue
+            is_changed = experiment == EXPERIMENT and asked.keys() - entry - _SAME_SUITE
+            label = f"{sweep}{CHANGED}" if is_changed else sweep
+            planned = PlannedJob(job, options, experiment, label, entrant)
             jobs.setdefault(planned.name, planned)
             given, used = given | point.keys(), used | (point.keys() - unused)
     if not jobs:
-        raise InputError("the sweep has no jobs")
+        raise InputError("; ".join(["the sweep has no jobs", *skipped]))
     planned_jobs = list(jobs.values())
     narrowed = asked.keys() & set(CHOICE_GROUPS)  # then an experiment's own keys may fall away
     notices = [
@@ -104,7 +113,26 @@ def make_plan(composer: Composer, overrides: Sequence[str], multirun: bool) -> P
         if key in asked or not narrowed
     ]
     question = {key: values for key, values in asked.items() if key not in entry}
-    return Plan(planned_jobs, _out(planned_jobs, question), launcher, notices)
+    return Plan(planned_jobs, _out(planned_jobs, question), launcher, [*skipped, *notices])
+
+
+def _misfit(job: Job) -> str | None:
+    """Why the job's penalty cannot work with its learner."""
+    try:
+        if isinstance(job.learner, Learner):
+            job.penalty.check(job.learner)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _require_suite(sweeps: dict[str | None, Axes], asked: Axes) -> None:
+    """Refuse what would be scored under the name of a case that it has nothing to do with."""
+    listed = {name for axes in sweeps.values() for name in axes["instance"]}
+    if outside := [name for name in asked.get("instance", []) if name not in listed]:
+        raise InputError(f"instance={outside[0]} is not in the leaderboard's suite")
+    if "evaluation" in asked.get("task", []):
+        raise InputError("the leaderboard scores learned policies, so task must be control")
 
 
 def _names_a_method(key: str) -> bool:
@@ -126,6 +154,8 @@ def _sweeps(
         sweeps = {
             label: shared | _axes(composer, text) for label, text in _listed_sweeps(config).items()
         }
+        if name == EXPERIMENT:
+            _require_suite(sweeps, asked)
         own = {key: values for key, values in asked.items() if key != "experiment"}
         entrants, narrowing = config.get("entrants") or [""], asked
         if config.get("entrants") and any(map(_names_a_method, asked)):

@@ -80,7 +80,8 @@ def case_scores(board: Leaderboard) -> pd.DataFrame:
 
 def leaderboard_tables(board: Leaderboard) -> Iterator[tuple[str, pd.DataFrame]]:
     def spanned(row: Any, name: str, form: str) -> str:
-        return "{} [{}, {}]".format(*(f"{row[name + end]:{form}}" for end in ("", "_low", "_high")))
+        layout = "{}" if pd.isna(row[f"{name}_low"]) else "{} [{}, {}]"
+        return layout.format(*(f"{row[name + end]:{form}}" for end in ("", "_low", "_high")))
 
     lines = [
         {
@@ -94,7 +95,7 @@ def leaderboard_tables(board: Leaderboard) -> Iterator[tuple[str, pd.DataFrame]]
         for row in board.table.to_dict("records")
     ]
     if lines:
-        yield "leaderboard, version 1", pd.DataFrame(lines)
+        yield board.title, pd.DataFrame(lines)
     scores = case_scores(board)
     apart = scores[scores.index.str.endswith("(worse of two)")]
     if len(apart):

@@ -27,7 +27,25 @@ def log_problem(
         discount=discount,
         reward_range=reward_range,
         can_terminate=bool(log.terminated.any()),
+        stationary=not (_steps_can_stand_apart(log, horizon) and ends_by_the_clock(log)),
     )
+
+
+def _steps_can_stand_apart(log: Log, horizon: int | None) -> bool:
+    return horizon is not None and not log.has_vectors and not log.step.min()
+
+
+def ends_by_the_clock(log: Log) -> bool:
+    """Whether every episode that reaches the log's last step ends, and its states do not say why.
+
+    Pooling the steps would read that as a chance of ending at any step.
+    """
+    is_last = log.step == log.step.max()
+    if log.kind != "episodes" or is_last.sum() < 5 or not log.terminated[is_last].all():
+        return False
+    state = 0 * log.state if log.has_vectors else log.state
+    chance = np.bincount(state, log.terminated) / np.bincount(state).clip(min=1)
+    return bool(np.log(chance[state[is_last]]).sum() < np.log(1e-6))
 
 
 def standardization(log: Log) -> tuple[Floats, Floats]:
@@ -86,9 +104,17 @@ def average_return(log: Log, horizon: int | None, discount: float) -> float:
 
 def step_notes(log: Log, horizon: int | None, pooled: bool) -> list[str]:
     """Where the log's steps do not line up with the horizon."""
-    if horizon is None or log.kind == "bandit":
-        return []
     notes = []
+    if ends_by_the_clock(log):
+        effect = (
+            "which is read as a chance of ending at any step, so values may be wrong; if it is a "
+            "time limit, mark those rows as truncated"
+            if pooled
+            else "so each step is fitted on its own rows"
+        )
+        notes.append(f"all episodes that reach step {log.step.max()} terminate there, {effect}")
+    if horizon is None or log.kind == "bandit":
+        return notes
     if first := int(log.step.min()):
         if not pooled:
             raise InputError(f"{log.source}: steps count from 0, and this log's begin at {first}")

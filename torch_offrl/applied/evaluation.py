@@ -130,11 +130,11 @@ def _evaluator(policy: Policy) -> Learner:
     if not policy.has_vectors:
         return Tabular(ridge=0, tolerance=1e-8, **pooling)
     if settings["learner"] == "linear":
-        keys = ("ridge", "fourier_features", "bandwidth")
+        keys = ["ridge", "fourier_features", "bandwidth"]
         return Linear(
             tolerance=1e-6, **{key: settings[f"learner.{key}"] for key in keys}, **pooling
         )
-    keys = ("hidden", "gradient_steps", "learning_rate")
+    keys = ["hidden", "gradient_steps", "learning_rate", "activation", "weight_decay"]
     return Neural(**{key: settings[f"learner.{key}"] for key in keys}, **pooling)
 
 

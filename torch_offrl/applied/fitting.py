@@ -116,6 +116,11 @@ class Fitting:
             log.places.fail(row, f"reward {log.reward[row]:g} is outside reward_range")
         timing = f"horizon: {horizon}" if horizon else f"discount: {discount:g}"
         self.notes.append(f"{timing}; reward range: {low:g} to {high:g}")
+        if not settings.reward_range:
+            self.notes.append(
+                f"note: the lower bound assumes that no reward can be below {low:g}; "
+                "if one can, set reward_range"
+            )
         return encoding.log_problem(
             log, horizon, 1.0 if discount is None else discount, (low, high)
         )

@@ -6,6 +6,7 @@ from pydantic import Field, InstanceOf, model_validator
 
 from torch_offrl.data.logs import Log
 from torch_offrl.errors import InputError
+from torch_offrl.learning.custom import PolicyLearner
 from torch_offrl.learning.learners import Learner, Neural, Tabular
 from torch_offrl.learning.penalties import Elliptical, NoPenalty, Penalty
 from torch_offrl.problem import Problem
@@ -24,6 +25,13 @@ class FitSettings(Settings):
     discount: Discount | None = None
     reward_range: Annotated[tuple[Number, Number], Field(strict=False)] | None = None
     seed: Seed = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_q_values(cls, given: dict[str, object]) -> dict[str, object]:
+        if isinstance(learner := given.get("learner"), PolicyLearner):
+            raise InputError(f"learner={learner.name} has no Q-values, so it is only for offrl run")
+        return given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

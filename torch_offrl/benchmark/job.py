@@ -150,6 +150,8 @@ def _own_source(settings: Settings) -> Path | None:
 
 
 def _as_cell(value: object) -> object:
+    if isinstance(value, Path) and not value.is_file():
+        return str(value)
     if isinstance(value, Path):  # a file is its contents and its name, wherever it lies
         with value.open("rb") as file:
             return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:12]} {value.name}"

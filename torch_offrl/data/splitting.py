@@ -17,11 +17,11 @@ def split(data: Dataset, share: float) -> tuple[Transitions, Transitions]:
     for dataset, seed in enumerate(data.seeds):
         own = _in_order(rows.select(rows.dataset == dataset), data.problem)
         halves.append(_split_rows(own, share, stream("split", seed, data.size)))
-    size = round(share * data.size)
+    sizes = [max(1, round(part * data.size)) for part in (share, 1 - share)]
     first, second = zip(*halves, strict=True)
     return (
-        Transitions.from_rows(data.problem, data.seeds, size, first),
-        Transitions.from_rows(data.problem, data.seeds, data.size - size, second),
+        Transitions.from_rows(data.problem, data.seeds, sizes[0], first),
+        Transitions.from_rows(data.problem, data.seeds, sizes[1], second),
     )
 
 
@@ -32,7 +32,7 @@ def _in_order(rows: Rows, problem: Problem) -> Rows:
     totals = [np.bincount(rows.pair, trait, len(pairs)).astype(np.float32) for trait in traits]
     if problem.features is not None:
         totals.append(problem.features[..., 0].flatten().cpu().numpy())
-    rank = np.lexsort([*totals, pairs // problem.actions]).argsort()[rows.pair]
+    rank = np.lexsort(np.stack([*totals, pairs // problem.actions])).argsort()[rows.pair]
     outcome = 2 * (rows.step.astype(np.int64) * problem.states + rows.next_state) + rows.terminated
     return rows.select(np.lexsort([rows.reward_sum, outcome, rank]))
 

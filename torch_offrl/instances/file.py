@@ -7,6 +7,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from decimal import ROUND_UP, Context
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from torch_offrl.data.behaviors import EpsilonOptimal
-from torch_offrl.errors import InputError
+from torch_offrl.errors import InputError, users_code
 from torch_offrl.instances.base import Instance, solving_numbers
 from torch_offrl.mdp.model import MDP, dense_dynamics
 from torch_offrl.mdp.noise import BernoulliNoise, NoNoise
@@ -76,16 +77,24 @@ class CustomInstance(Instance, ABC):
         """What an MDP file would hold."""
 
     def numbers(self) -> int:
-        arrays = _Arrays({name: np.asarray(array) for name, array in self.arrays().items()})
+        arrays = self._given()
         horizon = arrays.horizon() if "horizon" in arrays.stored else None
         pairs = math.prod(np.shape(arrays.stored.get("rewards", 0))[-2:])
         return 8 * sum(a.size for a in arrays.stored.values()) + solving_numbers(pairs, 1, horizon)
 
     def build(self) -> MDP:
+        arrays = self._given()
         try:
-            return _Arrays({name: np.asarray(array) for name, array in self.arrays().items()}).mdp()
+            return arrays.mdp()
         except InputError as error:
             raise InputError(f"instance={self.name}: {error}") from None
+
+    def _given(self) -> "_Arrays":
+        with users_code(f"instance={self.name}"):
+            given = self.arrays()
+            if not isinstance(given, Mapping):
+                raise InputError(f"arrays() returned {type(given).__name__}, not a dict")
+            return _Arrays({name: np.asarray(array) for name, array in given.items()})
 
 
 class _Arrays:
@@ -204,11 +213,16 @@ class _Arrays:
             low, high = 0, 1
         else:  # rounded outward, so as to tell the learner little about the true rewards
             paid = rewards[..., used]
-            low, high = min(0, math.floor(paid.min())), max(0, math.ceil(paid.max()))
+            low, high = min(0, _one_digit(paid.min())), max(0, _one_digit(paid.max()))
         slack = 1e-6 * max(abs(low), abs(high))
         outside = used & ((rewards < low - slack) | (rewards > high + slack))
         _refuse(outside, "rewards", f"is outside the reward_range [{low:g}, {high:g}]")
         return float(low), float(high)
+
+
+def _one_digit(number: float) -> float:
+    """Rounded away from 0 to one significant digit, which is the same in any decimal unit."""
+    return float(Context(prec=1, rounding=ROUND_UP).create_decimal(f"{number:.7g}"))
 
 
 def _distributions(name: str, table: Floats, used: NDArray[np.bool_] | bool = True) -> Floats:

@@ -1,5 +1,6 @@
 """Learners that return only a policy: a user's own class, or a program that works on files."""
 
+import copy
 import hashlib
 import shlex
 import subprocess
@@ -11,12 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.listing import transition_logs
-from torch_offrl.errors import InputError
+from torch_offrl.errors import InputError, users_code
 from torch_offrl.files import npz_bytes, write_atomically
 from torch_offrl.problem import Problem
 from torch_offrl.settings import Choice
@@ -64,7 +65,20 @@ class CustomLearner(PolicyLearner):
     def answers(
         self, problem: Problem, logs: Sequence[pd.DataFrame], seeds: Sequence[int]
     ) -> list[ArrayLike | Tensor]:
-        return [self.fit(problem, log, seed) for log, seed in zip(logs, seeds, strict=True)]
+        answers = []
+        for log, seed in zip(logs, seeds, strict=True):
+            # Copies, so that nothing a fit changes can reach the true MDP or another fit.
+            own, told = copy.deepcopy((self, problem))
+            with users_code(f"learner={self.name}"):
+                answers.append(own.fit(told, log, seed))
+        return answers
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Keys are fixed, but `fit` may keep whatever else it likes."""
+        if name in type(self).model_fields or name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            object.__setattr__(self, name, value)
 
 
 class External(PolicyLearner):
@@ -127,9 +141,20 @@ def _read(path: Path) -> Any:
         raise InputError(f"{path} is not an .npy file of numbers: {error}") from None
 
 
+def _as_array(answer: object) -> NDArray[Any]:
+    if isinstance(answer, list | tuple):
+        return np.asarray([_as_array(part) for part in answer])
+    if isinstance(answer, Tensor):
+        return (answer.double() if answer.is_floating_point() else answer).numpy(force=True)
+    return np.asarray(answer)
+
+
 def as_policy(answer: ArrayLike | Tensor, problem: Problem) -> Tensor:
     """[T, S, A]. An error's message continues the words "the policy"."""
-    table = np.asarray(answer.detach().cpu() if isinstance(answer, Tensor) else answer)
+    try:
+        table = _as_array(answer)
+    except ValueError:
+        raise InputError("has rows of different lengths") from None
     if table.dtype.kind not in "biuf":
         raise InputError(f"is {type(answer).__name__}, not an array of numbers")
     shape, (states, actions) = table.shape, problem.available.shape
@@ -140,8 +165,8 @@ def as_policy(answer: ArrayLike | Tensor, problem: Problem) -> Tensor:
         table = np.eye(actions)[table]
     elif shape not in [(*step, states, actions) for step in steps]:
         raise InputError(
-            f"has shape {list(shape)}; give integer actions [{states}] or probabilities "
-            f"[{states}, {actions}], or one such for each step"
+            f"has shape {list(shape)} and type {table.dtype}; give integer actions [{states}] or "
+            f"probabilities [{states}, {actions}], or one such for each step"
         )
     policy = torch.from_numpy(table.astype(float).reshape(-1, states, actions))
     totals = policy.sum(-1, keepdim=True)

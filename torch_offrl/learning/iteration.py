@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from torch_offrl.data.dataset import Dataset
-from torch_offrl.learning.learners import Learner, Tabular
+from torch_offrl.learning.learners import Learner
 from torch_offrl.learning.neural import NeuralQ
-from torch_offrl.learning.penalties import Penalty
+from torch_offrl.learning.penalties import Bernstein, Penalty
 from torch_offrl.problem import policy_average
 from torch_offrl.tensors import at_step
 
@@ -70,9 +70,11 @@ class ValueIteration:
         self.allowed: Tensor | None = None  # the penalty's allowance in the last backup
         asked = ("auto",) * auto.shape[1] if auto is not None and auto.ndim == 2 else penalty.betas
         self._is_auto = torch.tensor([beta == "auto" for beta in asked], device=self.problem.device)
-        self._shrinks_to_floor = "auto" in asked and isinstance(learner, Tabular) and target is None
-        # With one step no target depends on beta, so one regression serves them all.
-        self._fits = 1 if self.problem.horizon == 1 else len(asked)
+        self._shrinks_to_floor = "auto" in asked and target is None
+        # With one step no target depends on beta, so one regression serves them all. Only
+        # Bernstein's model cannot then be shrunk differently for each.
+        is_shared = self.problem.horizon == 1 and not isinstance(penalty, Bernstein)
+        self._fits = 1 if is_shared else len(asked)
         self.model = penalty.model(learner, data, self._fits)
         weights = self.problem.zeros().new_tensor(penalty.weights(data, self.model.dim))
         self.betas = weights.expand(len(data.seeds), -1)  # [D, B]
@@ -104,11 +106,10 @@ class ValueIteration:
     def backup(self, step: int, target_sums: Tensor) -> tuple[Estimate, Tensor]:
         """One round. Also returns the values [D, B, M or 1, S] that the next targets use."""
         self.model.regress(target_sums)
-        member_q = self.model(self.model.inputs)
         if self._shrinks_to_floor and (floor := self.problem.possible_values(step)[0]) < 0:
             # A ridge pulls toward 0, which with costs is optimism that no one beta undoes.
-            pull = (self.learner.ridge / (self.model.counts + self.learner.ridge)).nan_to_num(1)
-            member_q = member_q + floor * self._is_auto[:, None, None, None] * pull[:, None, None]
+            self.model.shrink_toward(floor * self._is_auto.double())
+        member_q = self.model(self.model.inputs)
         regression = member_q.mean(2) if self.model.members else member_q[:, :, 0]
         regression = regression.expand(*self.betas.shape, -1, -1)
         loss = None if self.model.loss is None else self.model.loss.expand_as(self.betas)

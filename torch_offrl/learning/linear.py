@@ -1,6 +1,7 @@
 """Ridge regression on fixed features, in closed form."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -63,6 +64,19 @@ class LinearQ(QModel):
         solved = self._covariance.solve(moments.flatten(1, 2).transpose(1, 2))
         weights = solved.transpose(1, 2).reshape(moments.shape)
         self.register_buffer("weights", weights + self._weight_noise if self.members else weights)
+
+    def shrink_toward(self, level: Tensor) -> None:
+        """`level` is [B], or [D, B]."""
+        ones = by_head(self.counts, self.inputs) * (self._features @ self._one)
+        explained = self._covariance.solve((ones @ self._features)[:, :, None])[:, :, 0]
+        shift = level[..., None, None, None] * (self._one - explained)[:, None, None]
+        self.register_buffer("weights", self.get_buffer("weights") + shift)
+
+    @cached_property
+    def _one(self) -> Tensor:
+        """[d] the weights that come closest to Q = 1 everywhere."""
+        everywhere = Covariance(self._features.T @ self._features, self.ridge)
+        return everywhere.solve(self._features.sum(0, keepdim=True))[0]
 
     def forward(self, inputs: Tensor) -> Tensor:
         weights = self.get_buffer("weights")

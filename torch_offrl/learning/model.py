@@ -60,6 +60,9 @@ class QModel(nn.Module, ABC):
     def regress(self, target_sums: Tensor) -> None:
         """Fit each pair's sum of targets, [D, B, M, S, A] or with one M for all members."""
 
+    def shrink_toward(self, level: Tensor) -> None:
+        """Move the last fit to where a ridge that pulls toward `level` [B], not 0, puts it."""
+
     def layers(self) -> dict[str, Tensor]:
         """The first dataset's first fit, as `FrozenQ` takes a function of observations."""
         raise InputError("a table needs states that are labels")

@@ -35,6 +35,10 @@ class TabularQ(QModel):
             table = table + self._normals * (self._counts + self.members.pseudo_count).rsqrt()
         self.register_buffer("table", table)
 
+    def shrink_toward(self, level: Tensor) -> None:
+        pull = (self.ridge / (self._counts + self.ridge)).nan_to_num(1)
+        self.register_buffer("table", self.get_buffer("table") + level[:, None, None, None] * pull)
+
     def forward(self, states: Tensor) -> Tensor:
         table = self.get_buffer("table")
         return table if states is self.inputs else table[..., states, :]

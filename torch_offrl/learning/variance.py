@@ -77,6 +77,12 @@ class VarianceAwareQ(QModel):
         self.weighted.observe((weights * self.counts[:, None]).flatten(0, 1))
         self.weighted.regress((weights * target_sums[:, :, 0]).flatten(0, 1)[:, None, None])
 
+    def shrink_toward(self, level: Tensor) -> None:
+        if self.weighted is None:
+            self.plain.shrink_toward(level)
+        else:
+            self.weighted.shrink_toward(level.repeat(len(self.counts))[:, None])
+
     def forward(self, inputs: Tensor) -> Tensor:
         q: Tensor = self.plain(inputs) if self.weighted is None else self.weighted(inputs)
         return q.reshape(*self._variance.shape[:2], *q.shape[2:])
