@@ -220,8 +220,8 @@ def scaling():
 
 def logs():
     rng = np.random.default_rng(0)
-    for rows in (10**6, 10**7):
-        states, step = rng.integers(1000, size=(rows // 50, 51)), np.arange(rows) % 50
+    for rows, count in ((10**6, 1000), (10**7, 1000), (10**7, 100_000)):
+        states, step = rng.integers(count, size=(rows // 50, 51)), np.arange(rows) % 50
         columns = {
             "episode": np.arange(rows) // 50,
             "step": step,
@@ -235,7 +235,7 @@ def logs():
         with tempfile.TemporaryDirectory() as folder:
             pyarrow.csv.write_csv(pyarrow.table(columns), path := Path(folder, "log.csv"))
             elapsed, memory = command_cost(f"fit {path} --out {{out}}")
-        print(f"offrl fit, {rows:,} rows: {elapsed:.1f} s, {memory:.2f} GB")
+        print(f"offrl fit, {rows:,} rows, {count:,} states: {elapsed:.1f} s, {memory:.2f} GB")
 
 
 PARTS = {"linear": linear, "neural": neural, "scaling": scaling, "logs": logs}

@@ -5,7 +5,7 @@ It is fitted Q-evaluation, less an allowance for having chosen the policy on the
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from torch import Tensor
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.learning.iteration import Estimate
 from torch_offrl.learning.learners import Learner, evaluator_for
+from torch_offrl.learning.settling import settle
 from torch_offrl.learning.variance import pooled_variance, predicted, residual_squares
 from torch_offrl.problem import policy_average
 
@@ -84,15 +85,16 @@ class LowerBound:
             for step in reversed(range(problem.horizon)):
                 values.insert(0, self._back_up(step, self._policy(step), values[0]))
             return values
-        policy, value = self._policy(0), problem.zeros(*shape) + problem.possible_values()[0]
-        for _ in self._discounted_steps():
-            value, before = self._back_up(0, policy, value), value
-            if not ((value - before).abs() > 1e-13 * problem.reward_scale).any():
-                break
+        policy, floor = self._policy(0), problem.zeros(*shape) + problem.possible_values()[0]
+        value, _ = self._settle(lambda v: self._back_up(0, policy, v), floor, problem.reward_scale)
         return [value, value]
 
-    def _discounted_steps(self) -> range:
-        return range(math.ceil(-math.log(NEGLIGIBLE) * self.problem.steps_left()))
+    def _settle(
+        self, backup: Callable[[Tensor], Tensor], start: Tensor, unit: float
+    ) -> tuple[Tensor, Tensor]:
+        steps = self.problem.steps_left()
+        limit = math.ceil(-math.log(NEGLIGIBLE) * steps)
+        return settle(backup, start, self.problem.discount, 1e-14 * unit * steps, limit)
 
     def _back_up(self, step: int, policy: Tensor, next_values: Tensor) -> Tensor:
         """Not clipped, since that would hide errors that the features amplify."""
@@ -114,18 +116,16 @@ class LowerBound:
             variance = squares + (0 if self.pooled else variance)
         return allowance, variance
 
-    def _discounted_errors(self, states: Tensor, values: list[Tensor]) -> tuple[Tensor, Tensor]:
-        visits = influence = self.problem.zeros()
+    def _discounted_errors(self, starts: Tensor, values: list[Tensor]) -> tuple[Tensor, Tensor]:
         policy = self._policy(0)
-        for _ in self._discounted_steps():
-            pairs, weights, states = self._advance(self.data, policy, states)
-            visits, influence = visits + pairs, influence + weights
-            if not (states.abs() > 1e-15).any():
-                break
+        occupancy, still_moving = self._settle(
+            lambda states: starts + self._advance(self.data, policy, states)[2], starts, unit=1
+        )
+        visits, influence, _ = self._advance(self.data, policy, occupancy)
         deviation, luck = self._noise(0, self.data, values[0])
         floor, cap = self.problem.possible_values()
         # Weight that has not died away means that the data does not pin the value down.
-        given_up = states.abs().sum(-1) * (cap - floor)
+        given_up = still_moving.abs().sum(-1) * (cap - floor)
         variance = (self.data.counts[:, None] * (influence * deviation).square()).sum((2, 3))
         return (visits.abs() * luck).sum((2, 3)) + given_up, variance
 

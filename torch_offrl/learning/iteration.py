@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from torch_offrl.data.dataset import Dataset
-from torch_offrl.learning.learners import Learner
+from torch_offrl.learning.learners import Learner, Tabular
 from torch_offrl.learning.neural import NeuralQ
 from torch_offrl.learning.penalties import Bernstein, Penalty
+from torch_offrl.learning.settling import GeometricTail
 from torch_offrl.problem import policy_average
 from torch_offrl.tensors import at_step
 
@@ -158,6 +159,10 @@ class ValueIteration:
     def _until_settled(self, next_values: Tensor) -> Iterator[Estimate]:
         """Stop once the largest change is within the tolerance."""
         latest: Estimate | None = None
+        # A table's backup is a contraction, so a leap cannot change where it ends. One who sets
+        # the number of iterations gets just those.
+        may_leap = isinstance(self.learner, Tabular) and self.learner.max_iterations is None
+        tail = GeometricTail(self.problem.discount)
         for _ in range(self.learner.iterations(self.problem)):
             estimate, values = self.backup(0, self._targets(self.data, next_values))
             change = (values - next_values).abs().amax((-2, -1))
@@ -166,7 +171,7 @@ class ValueIteration:
             yield latest
             if (latest.converged | ~change.isfinite()).all():
                 return
-            next_values = values
+            next_values = values + tail.rest(values - next_values) if may_leap else values
 
     def _annealed(self, model: NeuralQ, next_values: Tensor) -> Iterator[Estimate]:
         """Descent never comes to rest, so slow it down, and judge the mean change on the data."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.learning.iteration import Estimate
 from torch_offrl.learning.learners import Learner
+from torch_offrl.learning.settling import settle
 from torch_offrl.learning.variance import pooled_variance, predicted, residual_squares
 from torch_offrl.problem import policy_average
 
@@ -42,20 +43,26 @@ class Judge:
         The error is that of the log's own mean return. A fit that failed has the value NaN.
         """
         problem = self.problem
-        self._values = problem.zeros(len(starts), 1, problem.states)
+        values = problem.zeros(len(starts), 1, problem.states)
         self._spread: Tensor | None = None  # tau^2
-        variances, is_sound = [], starts.new_ones((), dtype=torch.bool)
+        self._variances: list[Tensor] = []  # [D, B] of the targets of each backup
+        is_sound = starts.new_ones((), dtype=torch.bool)
         for estimate in estimates:
             if problem.horizon:
-                variances.append(self._back_up(estimate.step, estimate.policy))
+                values = self._back_up(estimate.step, estimate.policy, values)
                 is_sound = is_sound & estimate.converged
         if not problem.horizon:
-            steps = range(math.ceil(5 * problem.steps_left()))
-            variances = [self._back_up(0, estimate.policy) for _ in steps]
-            is_sound = estimate.converged
+            values, _ = settle(
+                lambda next_values: self._back_up(0, estimate.policy, next_values),
+                values,
+                problem.discount,
+                tolerance=1e-8 * problem.reward_scale / problem.steps_left(),
+                limit=math.ceil(7 * problem.steps_left()),  # leaves 0.1% of a value
+            )
+            is_sound, self._variances = estimate.converged, self._variances[-1:]
         samples = self.data.counts.sum((1, 2))[:, None]
-        variance = sum(variances) / len(variances)
-        value = (self._values * starts[:, None]).sum(-1).where(is_sound, torch.nan)
+        variance = sum(self._variances) / len(self._variances)
+        value = (values * starts[:, None]).sum(-1).where(is_sound, torch.nan)
         return value, ((variance * samples).sqrt() / max(1, self.data.size)).expand_as(value)
 
     def _observe(self, rows: Dataset) -> None:
@@ -67,14 +74,14 @@ class Judge:
         self._rarity = -(self._samples + 1).rsqrt()
         self._freedom = (counts - counts / samples).where(counts > 0, 0).sum(-1, keepdim=True)
 
-    def _back_up(self, step: int, policy: Tensor) -> Tensor:
-        """One step back under `policy` [D, B, S, A]. Returns the targets' variance [D, B]."""
+    def _back_up(self, step: int, policy: Tensor, next_values: Tensor) -> Tensor:
+        """[D, B, S] the values one step back under `policy` [D, B, S, A]."""
         rows = self.data if self.pooled else self.data.at_step(step)
         if not self.pooled:
             self._observe(rows)
-        sums = rows.target_sums(self._values)
+        sums = rows.target_sums(next_values)
         noisy = predicted(self.model, sums)
-        residuals = residual_squares(rows, self._values, sums, noisy)
+        residuals = residual_squares(rows, next_values, sums, noisy)
         overall = pooled_variance(self.model, residuals)
         scatter = residuals.sum(-1, keepdim=True) + BORROWED_SAMPLES * overall
         deviation = (scatter / (self._freedom + BORROWED_SAMPLES)).sqrt()
@@ -87,8 +94,8 @@ class Judge:
         doubt = 1 / (1 + spread * self._samples)  # the prior's share of the posterior mean
         q = noisy.lerp(prior, doubt) - self.caution * deviation * (spread * doubt).sqrt()
         q = noisy.where(self._is_exact, q).clamp_(*self.problem.possible_values(step))
-        self._values = policy_average(policy, q)
-        return overall[..., 0, 0]
+        self._variances.append(overall[..., 0, 0])
+        return policy_average(policy, q)
 
     def _prior(self, noisy: Tensor) -> tuple[Tensor, Tensor]:
         """The prior's mean [D, B, S, A] and tau^2, by restricted maximum likelihood."""
