@@ -214,8 +214,9 @@ def scaling():
             f"{name} {count:,} to {10 * count:,}: {before[0]:.1f} s to {after[0]:.1f} s "
             f"({after[0] / before[0]:.1f}x), {before[1]:.2f} GB to {after[1]:.2f} GB"
         )
-    elapsed, memory = command_cost(f"{common}{large}100000")
-    print(f"100,000 states with beta=auto and the lower bound: {elapsed:.1f} s, {memory:.2f} GB")
+    for states in (10_000, 100_000):
+        elapsed, memory = command_cost(f"{common}{large}{states}")
+        print(f"{states:,} states, beta=auto and the lower bound: {elapsed:.1f} s, {memory:.2f} GB")
 
 
 def logs():

@@ -26,7 +26,8 @@ CANDIDATES: dict[float, float] = {
     **dict.fromkeys((2, 3, 4, 8, 16, 64, 512), 0),
 }
 NETWORK_CANDIDATES = {1 / 4: 0.4, 1: 1, 2: 0, 4: 0, 16: 0, 64: 0}  # each one costs training
-MAX_SPLIT_SAMPLES = 10**6  # past this, cross-validation costs much and changes little
+# Past this many samples, or pairs times steps, cross-validation costs much and changes little.
+MAX_SPLIT_SAMPLES, MAX_SPLIT_CELLS = 10**6, 10**7
 # Where states do not repeat, beta is a multiple of the errors of a pilot fit.
 PILOT_SHARE = 0.9  # of the data
 RESIDUAL_MULTIPLE, HELD_OUT_MULTIPLE = 10, 3
@@ -81,7 +82,8 @@ def _best_candidate(data: Dataset, learner: Learner, penalty: Penalty) -> Tensor
 
     values, errors = judged(data, data, caution=1)
     is_small = data.counts.sum((1, 2)) <= MAX_SPLIT_SAMPLES
-    if is_small.any():
+    cells = data.problem.available.numel() * (data.problem.horizon or 1)
+    if is_small.any() and cells <= MAX_SPLIT_CELLS:
         first, second = (moved(half, data.problem.device) for half in split(data, 0.5))
         held_out = (judged(first, second, caution=0)[0] + judged(second, first, caution=0)[0]) / 2
         # A half can diverge where the whole does not, and then it says nothing.
