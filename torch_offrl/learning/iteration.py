@@ -159,19 +159,20 @@ class ValueIteration:
     def _until_settled(self, next_values: Tensor) -> Iterator[Estimate]:
         """Stop once the largest change is within the tolerance."""
         latest: Estimate | None = None
-        # A table's backup is a contraction, so a leap cannot change where it ends. One who sets
-        # the number of iterations gets just those.
+        # With features, a leap could land near another fixed point or hide divergence. One who
+        # sets the number of iterations gets just those.
         may_leap = isinstance(self.learner, Tabular) and self.learner.max_iterations is None
         tail = GeometricTail(self.problem.discount)
         for _ in range(self.learner.iterations(self.problem)):
             estimate, values = self.backup(0, self._targets(self.data, next_values))
-            change = (values - next_values).abs().amax((-2, -1))
+            difference = values - next_values
+            change = difference.abs().amax((-2, -1))
             estimate = dataclasses.replace(estimate, converged=change < self._tolerance())
             latest = estimate if latest is None else _keep_settled(latest, estimate)
             yield latest
             if (latest.converged | ~change.isfinite()).all():
                 return
-            next_values = values + tail.rest(values - next_values) if may_leap else values
+            next_values = values + tail.rest(difference) if may_leap else values
 
     def _annealed(self, model: NeuralQ, next_values: Tensor) -> Iterator[Estimate]:
         """Descent never comes to rest, so slow it down, and judge the mean change on the data."""

@@ -63,7 +63,7 @@ class Judge:
         samples = self.data.counts.sum((1, 2))[:, None]
         variance = sum(self._variances) / len(self._variances)
         value = (values * starts[:, None]).sum(-1).where(is_sound, torch.nan)
-        return value, ((variance * samples).sqrt() / max(1, self.data.size)).expand_as(value)
+        return value, ((variance * samples).sqrt() / self.data.size).expand_as(value)
 
     def _observe(self, rows: Dataset) -> None:
         self.model.observe(rows.counts)
