@@ -3,7 +3,7 @@ defaults:
   - _self_
   - instance: random_tabular
   - behavior: null # the instance's usual one
-  - learner: tabular
+  - learner: null # likewise
   - penalty: auto
   - experiment: null
   - override hydra/hydra_logging: none
@@ -12,7 +12,7 @@ defaults:
 data:
   size: null # the instance's usual one
   path: null
-task: control
+task: null # the instance's usual one
 target: uniform
 seeds: 5
 first_seed: 0

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A setting or a file that cannot be used. The message names the cause."""
 
 
+class UnsuitedError(InputError):
+    """A job that cannot run for its kind of learner or a missing extra. A suite leaves it out."""
+
+
 class DivergenceWarning(RuntimeWarning):
     """Some fits did not converge, so their scores are empty."""
 
@@ -37,6 +41,12 @@ def users_code(owner: str) -> Iterator[None]:
     except Exception as error:
         # The frames are this one, the `with` block, and then the plug-in's.
         frames = traceback.extract_tb(error.__traceback__)[2:]
+        # A comprehension of ours, or a library's wrapper, may come between.
+        frames = [frame for frame in frames if not _is_library(frame.filename)] or frames
         own = [frame for frame in frames if frame.filename == frames[0].filename]
         place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
         raise InputError(f"{owner}: {one_line(error)}{place}") from error
+
+
+def _is_library(file: str) -> bool:
+    return file.startswith((str(Path(__file__).parent), "<")) or "site-packages" in file

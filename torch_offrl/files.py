@@ -3,13 +3,29 @@
 import contextlib
 import io
 import os
+import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from torch_offrl.errors import InputError
+
 _LARGE_BYTES = 2**23
+
+
+def file_of(path: Path) -> Path:
+    """The file in `FILE.py:FUNCTION`. Any other `path` is itself."""
+    return Path(re.sub(r"\.py:\w+$", ".py", str(path)))
+
+
+def refuse_to_replace(path: Path, overwrite: bool) -> None:
+    if path.exists() and not overwrite:
+        raise InputError(
+            f"{path} exists; to replace it, add --overwrite (overwrite=True in Python)"
+        )
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -17,17 +33,29 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     # TensorBoard would read a partial file that had "tfevents" in its name.
     partial = path.with_name(f".partial-{os.getpid()}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, f"cannot be written: {error.strerror}", str(path)) from None
+        with naming(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_durably(partial, content.encode() if isinstance(content, str) else content)
+            partial.replace(path)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Blame a failed write on `path`, and not on a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, f"cannot be written: {error.strerror}", str(path)) from None
 
 
 def npz_bytes(arrays: dict[str, Any]) -> bytes:

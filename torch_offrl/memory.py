@@ -11,13 +11,18 @@ from torch_offrl.errors import InputError
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
-def require_bytes(needed: float, what: str) -> None:
-    """Refuse an input before it is read. `what` is the subject of the sentence."""
+def require_bytes(needed: float, what: str, advice: str = "") -> None:
+    """Refuse work before any of it is allocated. `what` is the subject of the sentence."""
     if needed > (allowed := memory_allowance()):
         raise InputError(
-            f"{what} needs at least {min(needed, 10**300) / 1e9:.3g} GB of memory, and "
-            f"{allowed / 1e9:.3g} GB is allowed here"
+            f"{what} needs about {min(needed, 10**300) / 1e9:.3g} GB of memory, and "
+            f"{allowed / 1e9:.3g} GB is allowed here{advice}"
         )
+
+
+def require_memory(numbers: int, what: str, setting: str) -> None:
+    """For that many float64s, of which a lower `setting` would need fewer."""
+    require_bytes(8 * numbers, what, f"; lower {setting}")
 
 
 @functools.cache

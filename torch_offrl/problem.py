@@ -1,10 +1,16 @@
 """What a practitioner knows about a decision problem without knowing its dynamics."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from gymnasium import spaces
 
 TIE_TOLERANCE = 1e-9
 
@@ -14,7 +20,8 @@ class Problem:
     """All that a learner is told besides the data.
 
     Attributes:
-        available: [S, A] which actions can be taken.
+        available: [S, A] which actions can be taken. Where actions are continuous, A is 1: that
+            column stands for whichever action is in question.
         horizon: The number of steps, or None for an endless discounted problem.
         discount: 1 with a horizon.
         reward_range: Bounds on the mean reward, declared for the whole family of instances.
@@ -23,6 +30,7 @@ class Problem:
         stationary: Whether all steps share their transitions and rewards.
         features: [S, A, d] features of state-action pairs.
         observations: [S, k] what a state looks like. Without them, states are only labels.
+        action_range: [2, m] the least and the greatest action, if actions are continuous.
     """
 
     available: Tensor
@@ -34,6 +42,17 @@ class Problem:
     stationary: bool = True
     features: Tensor | None = None
     observations: Tensor | None = None
+    action_range: Tensor | None = None
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether an action is a vector of numbers."""
+        return self.action_range is not None
+
+    @property
+    def action_dim(self) -> int:
+        """m, how many numbers a continuous action has; 0 for discrete actions."""
+        return 0 if self.action_range is None else self.action_range.shape[1]
 
     @property
     def states(self) -> int:
@@ -44,6 +63,25 @@ class Problem:
     def actions(self) -> int:
         """A, the number of actions."""
         return self.available.shape[1]
+
+    @property
+    def observation_space(self) -> "spaces.Space[Any]":
+        """What a policy is shown: a `Box` of observations, or else a `Discrete` state number."""
+        from gymnasium import spaces  # which takes a tenth of a second
+
+        if self.observations is None:
+            return spaces.Discrete(self.states)
+        return spaces.Box(-math.inf, math.inf, self.observations.shape[1:], np.float64)
+
+    @property
+    def action_space(self) -> "spaces.Space[Any]":
+        """What a policy answers with."""
+        from gymnasium import spaces
+
+        if self.action_range is None:
+            return spaces.Discrete(self.actions)
+        low, high = self.action_range.numpy(force=True)
+        return spaces.Box(low, high, dtype=np.float64)
 
     @property
     def device(self) -> torch.device:

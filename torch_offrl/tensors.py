@@ -6,6 +6,7 @@ Docstrings name dimensions with these letters, always in this order:
     B  penalty weights (betas)      T  H, or 1 for a table that all steps share
     M  ensemble members             S  states
     d  features                     A  actions
+    m  a continuous action's numbers
 
 A *pair* is the flat index `state * A + action`. Everything is float64 except networks.
 
@@ -18,12 +19,14 @@ import warnings
 from collections.abc import MutableMapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from torch_offrl.randomness import Floats
+
 _Record = TypeVar("_Record", bound=Any)
-LONG_ENTRIES = 2 * 10**6
 _TRANSPOSED: MutableMapping[Tensor, Tensor] = WeakTensorKeyDictionary()
 
 
@@ -46,60 +49,25 @@ def moved(record: _Record, device: torch.device) -> _Record:
 
 
 def sparse_matrix(
-    rows: Tensor,
-    columns: Tensor,
-    values: Tensor,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    values: Floats,
     shape: tuple[int, int],
-    kept: Tensor | None = None,
+    device: torch.device,
 ) -> Tensor:
-    """A CSR matrix from the `kept` entries [N]. Repeated entries add up."""
-    # Products convert wider indices on every call.
-    index = torch.int32 if max(*shape, len(values)) < 2**31 else torch.int64
-    rows, columns = rows.to(index), columns.to(index)
-    if kept is not None and not kept.all():
-        rows, columns, values = rows[kept], columns[kept], values[kept]
-    if is_long(values) and shape[0] * shape[1] > 2 * len(values):
-        from scipy.sparse import csr_array  # which sorts by counting, in a third of the time
+    """A CSR matrix from entries [N], of which repeated ones add up."""
+    from scipy.sparse import csr_array  # which sorts by counting, in a third of torch's time
 
-        found = csr_array((values.numpy(), (rows.numpy(), columns.numpy())), shape)
-        starts, columns, sums = map(torch.from_numpy, (found.indptr, found.indices, found.data))
-    else:
-        cells = columns.long().add(rows.long(), alpha=shape[1])
-        cells, sums = _add_up(cells, values, shape[0] * shape[1])
-        lengths, columns = (cells // shape[1]).bincount(minlength=shape[0]), cells % shape[1]
-        starts = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-    layout = starts.to(index), columns.to(index)
+    # Products convert wider indices on every call.
+    index = np.int32 if max(*shape, len(values)) < 2**31 else np.int64
+    entries: Any = values, (rows.astype(index), columns.astype(index))
+    found = csr_array(entries, shape)
+    starts, places, sums = map(torch.from_numpy, (found.indptr, found.indices, found.data))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         return torch.sparse_csr_tensor(
-            *layout, sums, shape, device=sums.device, check_invariants=False
+            starts, places, sums, shape, device=device, check_invariants=False
         )
-
-
-def is_long(entries: Tensor) -> bool:
-    """Whether a sparse matrix with these `entries` is quicker to build and transpose in SciPy."""
-    return entries.is_cpu and len(entries) > LONG_ENTRIES
-
-
-def transposed_product(matrix: Tensor, columns: Tensor) -> Tensor:
-    """`matrix.T @ columns` for a CSR `matrix` on the CPU, with no transposed copy."""
-    from scipy.sparse import csc_array
-
-    parts = matrix.values().numpy(), matrix.col_indices().numpy(), matrix.crow_indices().numpy()
-    transposed = csc_array(parts, (matrix.shape[1], matrix.shape[0]))
-    return torch.from_numpy(transposed @ columns.numpy())
-
-
-def _add_up(cells: Tensor, values: Tensor, possible: int) -> tuple[Tensor, Tensor]:
-    """The distinct `cells` in order, and the sum of each one's `values`."""
-    if possible <= 2 * len(cells):  # counting is then cheaper than sorting
-        present = cells.bincount().nonzero()[:, 0]
-        return present, values.new_zeros(possible).scatter_add_(0, cells, values)[present]
-    cells, order = cells.sort(stable=True)
-    values = values[order]
-    del order  # with ten million rows, these copies set the peak memory
-    cells, entry = torch.unique_consecutive(cells, return_inverse=True)
-    return cells, values.new_zeros(len(cells)).scatter_add_(0, entry, values)
 
 
 def pieces(tensor: Tensor, size: int, dim: int = 0) -> Sequence[Tensor]:
@@ -110,6 +78,12 @@ def pieces(tensor: Tensor, size: int, dim: int = 0) -> Sequence[Tensor]:
 def row_at(table: Tensor, step: Tensor, dim: int = 0) -> Tensor:
     """Like `at_step`, for a `step` that is a tensor, so that it can be exported."""
     return table.index_select(dim, step.clamp(max=table.shape[dim] - 1).view(1)).squeeze(dim)
+
+
+def picked(table: Tensor, index: Tensor, dim: int) -> Tensor:
+    """`take_along_dim` for one `index` along `dim`, in a form that is exported for any length."""
+    table, index = torch.broadcast_tensors(table, index)  # type: ignore[no-untyped-call]
+    return table.gather(dim, index.narrow(dim, 0, 1))
 
 
 def total(steps: Tensor) -> Tensor:

@@ -1,2 +1,2 @@
-# Your own policy: behavior.path names an .npy file of actions or probabilities.
+# Your own policy: behavior.path names anything that offrl score takes.
 _target_: torch_offrl.Given

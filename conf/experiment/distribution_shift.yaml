@@ -7,7 +7,7 @@ defaults:
 task: evaluation
 target: first_action
 seeds: 200
-instance: { horizon: 6 }
+instance: { horizon: 6, signal: 1 }
 learner: { ridge: 0, clip: false }
 data: { size: 1e14 }
 sweeps:

@@ -13,7 +13,12 @@ hydra:
 sweeps:
   linear: learner=linear
   kernel: learner=linear learner.fourier_features=100
-  neural: learner=neural learner.revision=2
+  # A network's beta counts standard errors, which are small where rewards are exact.
+  neural: >-
+    learner=neural learner.gradient_steps=800 learner.batch_size=64 learner.hidden=[32,32]
+    penalty.beta=50
   # The same ensembles with their penalty turned off.
   kernel_ensemble: learner=linear learner.fourier_features=100 penalty=ensemble penalty.beta=0
-  neural_ensemble: learner=neural learner.revision=2 penalty=ensemble penalty.beta=0
+  neural_ensemble: >-
+    learner=neural learner.gradient_steps=800 learner.batch_size=64 learner.hidden=[32,32]
+    penalty=ensemble penalty.beta=0

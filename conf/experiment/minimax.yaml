@@ -12,4 +12,4 @@ hydra:
 sweeps:
   tabular: learner=tabular
   linear: learner=linear
-  neural: learner=neural learner.hidden=16 seeds=500
+  neural: learner=neural learner.hidden=16 learner.gradient_steps=40 learner.batch_size=32 seeds=500

@@ -14,5 +14,7 @@ sweeps:
     learner=linear instance.horizon=2,4,6,8
     data.size=[10,40,160,640,2560,10240,40960,163840,655360,2621440,10485760,41943040]
   tabular: learner=tabular data.size=[40,640,10240,163840]
-  neural: learner=neural learner.hidden=16 data.size=[40,640,10240,163840] seeds=50
+  neural: >-
+    learner=neural learner.hidden=16 learner.gradient_steps=200 learner.batch_size=64
+    data.size=[40,640,10240,163840] seeds=50
   rollouts: learner=lspi penalty=none instance.horizon=2,4,6,8 data.size=[2,5,10,20,40]

@@ -1,2 +1,2 @@
-# Any toy-text environment with a transition table.
+# Any Gymnasium environment, by instance.id. One with a transition table is scored exactly.
 _target_: torch_offrl.instances.Gymnasium

@@ -1,2 +1,2 @@
-# A ReLU network trained with Adam.
+# Fitted value iteration with a network.
 _target_: torch_offrl.Neural

@@ -4,6 +4,7 @@ Each run is a line of the output file, and runs that are already there are skipp
 """
 
 import argparse
+import itertools
 import json
 import re
 import time
@@ -14,10 +15,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from misleading_logs import MISLEADING, UNDECLARED
 
 import torch_offrl as offrl
 from torch_offrl import instances
-from torch_offrl.applied.cross_fitting import CrossFitting
+from torch_offrl.applied.judge import Judge
 from torch_offrl.benchmark.scenario import Scenario
 from torch_offrl.mdp.solver import optimal_values
 from torch_offrl.sampling.played import played
@@ -33,7 +35,10 @@ def solved(instance, behavior, size):
 
 
 def on_instance(instance, behavior, size, seed, vectors=False, **keys):
-    """The policy, its true value, the logger's, and the range from uniform to optimal."""
+    """Like every case, gives the policy, its true value, the logger's, and a scale.
+
+    Here that is the range from uniform to optimal.
+    """
     if isinstance(instance, instances.Garnet):  # each run has an MDP of its own
         instance = instances.Garnet(seed=seed)
     if (key := repr((instance, behavior, size))) not in SOLVED:
@@ -87,86 +92,99 @@ def without_effect(episodes, steps, seed, vectors=False, rate=0.3, ends=False, *
     return timed_fit(log, seed=seed, **keys), value, value, value
 
 
+def misleading(make, keys, seed):
+    log, worth, logger = make(np.random.default_rng(seed))
+    policy = timed_fit(log, seed=seed, **keys)
+    chances = policy.decide(np.arange(2), np.zeros(2, int), evidence=False).probability.mean(0)
+    return policy, chances @ [worth[int(name)] for name in policy.description.actions], logger, 1
+
+
+def dosing(seed, curve, spread=1.0, columns=3, rows=2000):
+    """A continuous action, whose reward is a `curve` of how far it is from the best one.
+
+    The policy is a fixed rule that is valued by `evaluate`, since training would take far longer.
+    """
+    rng = np.random.default_rng(seed)
+    state, noise = rng.normal(size=(50 * rows, columns)), rng.normal(size=(2, 50 * rows))
+    first, last = state[:, 0], state[:, -1]
+    best, dose = first + np.sin(2 * last) / 2, (first + abs(last) - 0.8) / 2 + spread * noise[0]
+    level, rule = first + abs(last), best + rng.normal(0, 0.3)
+    log = pd.DataFrame(state).add_prefix("state_").assign(action=dose, rule=rule)
+    log = log.assign(reward=level + curve(dose - best) + noise[1] / 2)
+    SECONDS.update(verdict=0, all=np.nan)
+    value = (level + curve(rule - best)).mean()
+    return offrl.evaluate("column:rule", log[:rows]), value, log["reward"].mean(), 1
+
+
+def thinned(rows, seed, vectors=False, **keys):
+    """One action's rows without a click are sampled one in ten. The actions drive nothing."""
+    rng = np.random.default_rng(seed)
+    level, action = rng.random(rows), rng.integers(2, size=rows)
+    reward = 1.0 * (rng.random(rows) < 0.2 * level)
+    weight = np.where((action == 0) & (reward == 0), 10, 1)
+    log = {"state": level if vectors else (3 * level).astype(int), "action": action}
+    log = pd.DataFrame(log | {"reward": reward, "sample_weight": 1000 * weight})
+    return timed_fit(log[rng.random(rows) < 1 / weight], seed=seed, **keys), 0.1, 0.1, 0.1
+
+
 SECONDS = {}
 
 
 def timed_fit(log, **keys):
-    start = time.process_time()
-    SECONDS["verdict"] = 0
+    start, SECONDS["verdict"] = time.process_time(), 0
     policy = offrl.fit(log, **keys)
-    SECONDS["fit"] = time.process_time() - start - SECONDS["verdict"]
+    SECONDS["all"] = time.process_time() - start
     return policy
 
 
 def timed(method):
-    def call(*arguments):
-        start, found = time.process_time(), method(*arguments)
+    def call(*arguments, **keys):
+        start, found = time.process_time(), method(*arguments, **keys)
         SECONDS["verdict"] += time.process_time() - start
         return found
 
     return call
 
 
-CrossFitting.__init__, CrossFitting.verdict = map(
-    timed, (CrossFitting.__init__, CrossFitting.verdict)
-)
+for part in ("of_halves", "learned", "verdict", "lower_bound"):
+    setattr(Judge, part, timed(getattr(Judge, part)))
 
-
-def short(**training):
-    return {"learner": offrl.Neural(**training), "vectors": True}
-
-
-NAIVE = {"penalty": offrl.NoPenalty()}
-LINEAR = NAIVE | {"learner": offrl.Linear(fourier_features=50, bandwidth=2), "vectors": True}
-PERFECT, EXPERT, NOISY = (offrl.EpsilonOptimal(epsilon=e) for e in (0, 0.1, 0.55))
-TABULAR, LINEAR_MDP = instances.RandomTabular(seed=15), instances.LinearMDP(seed=14)
-CASES = {
-    "null, labels/one step": partial(without_effect, 1000, 1),
-    "null, labels/one step, naive": partial(without_effect, 300, 1, **NAIVE),
-    "null, labels/rare clicks": partial(without_effect, 3000, 1, rate=0.01, **NAIVE),
-    "null, labels/five steps": partial(without_effect, 200, 5),
-    "null, labels/cut off": partial(without_effect, 100, 10, discount=0.9, **NAIVE),
-    "null, labels/ended by a clock": partial(without_effect, 300, 5, discount=0.9, ends=True),
-    "null, labels/optimal logger": partial(on_instance, TABULAR, PERFECT, 200),
-    "null, vectors/one step": partial(without_effect, 1000, 1, **LINEAR),
-    "null, vectors/five steps": partial(without_effect, 200, 5, **LINEAR),
-    "null, vectors/cut off": partial(without_effect, 100, 10, discount=0.8, **LINEAR),
-    "null, vectors/optimal logger": partial(
-        on_instance, instances.Disguised(seed=15), PERFECT, 50, **LINEAR
-    ),
-    "null, short network/one step": partial(without_effect, 1000, 1, **short(gradient_steps=100)),
-    "null, short network/cut off": partial(
-        without_effect, 100, 10, discount=0.8, **short(max_iterations=20)
-    ),
-    "null, default network/one step": partial(without_effect, 1000, 1, vectors=True),
-    "null, default network/cut off": partial(without_effect, 100, 10, vectors=True, discount=0.8),
-}
+EXPERT, NOISY = (offrl.EpsilonOptimal(epsilon=e) for e in (0.1, 0.55))
 LOGGERS = {"habit": offrl.Habit(), "expert": EXPERT, "uniform": offrl.Uniform()}
 CONTROL_LOGGERS = {"expert": EXPERT, "noisy": NOISY, "mixed": offrl.Mixed()}
-FAMILIES = [  # the leaderboard's cases and sizes, with other instance seeds
-    ("random_tabular", TABULAR, LOGGERS, (100, 1000), False),
-    ("linear_mdp", LINEAR_MDP, LOGGERS, (100, 1000), False),
-    ("garnet", instances.Garnet(), {"": None}, (20, 200), False),
-    ("frozen_lake", instances.FrozenLake(), {"": None}, (100, 1000), False),
-    ("gridworld", instances.Gridworld(), {"": None}, (20, 200), False),
-    ("taxi", instances.Gymnasium(id="Taxi-v4", horizon=50), {"": None}, (100, 1000), False),
-    ("bandit", instances.Bandit(), {"": None}, (1000, 10000), False),
-    ("bandit", instances.Bandit(reversed=True), {"reversed": None}, (1000, 10000), False),
-    ("icu_sepsis", instances.IcuSepsis(), {"": None}, (2000, 20000), False),
-    ("nonlinear_bandit", instances.NonlinearBandit(seed=15), {"": None}, (500, 5000), True),
-    ("mountain_car", instances.MountainCar(), CONTROL_LOGGERS, (30, 100), True),
-    ("pendulum", instances.Pendulum(), CONTROL_LOGGERS, (30, 100), True),
-    ("disguised", instances.Disguised(seed=15), CONTROL_LOGGERS, (50, 200), True),
-    ("retention", instances.Retention(seed=15), CONTROL_LOGGERS, (300, 1000), True),
+USUAL = {"usual": None}
+ONE_STEP = instances.RandomTabular(seed=15, horizon=1)
+FAMILIES = [  # group, instance, loggers, sizes; the instance seeds are not the leaderboard's
+    ("labels, one step", ONE_STEP, LOGGERS, (500, 5000)),
+    ("labels, one step", instances.Bandit(), USUAL, (1000, 10000)),
+    ("labels, many steps", instances.RandomTabular(seed=15), LOGGERS, (100, 1000)),
+    ("labels, many steps", instances.Garnet(), USUAL, (200,)),
+    ("labels, many steps", instances.FrozenLake(), USUAL, (1000,)),
+    ("labels, many steps", instances.Gridworld(), USUAL, (200,)),
+    ("vectors, one step", instances.NonlinearBandit(seed=15), USUAL, (500, 2000)),
+    ("control", instances.MountainCar(), CONTROL_LOGGERS, (100,)),
+    ("control", instances.Pendulum(), CONTROL_LOGGERS, (100,)),
+    ("control", instances.Disguised(seed=15), CONTROL_LOGGERS, (200,)),
+    ("control", instances.Retention(seed=15), CONTROL_LOGGERS, (1000,)),
 ]
-for family, instance, loggers, sizes, vectors in FAMILIES:
-    for logger, behavior in loggers.items():
-        for label, size in zip(("smaller", "larger"), sizes, strict=True):
-            name = f"{family}, {label}/{'vectors' if vectors else 'labels'} {logger}".strip()
-            CASES[name] = partial(on_instance, instance, behavior, size, vectors=vectors)
-            if vectors:  # a quarter of the training, for more runs in the same time
-                less = {"gradient_steps": 300} if behavior is None else {"max_iterations": 50}
-                CASES[name.replace("vectors", "short")] = partial(CASES[name], **short(**less))
+CASES = {f"{name}/misleading": partial(misleading, *case) for name, case in MISLEADING.items()} | {
+    "labels, one step/no effect": partial(without_effect, 1000, 1),
+    "labels, one step/no effect, rare clicks": partial(without_effect, 3000, 1, rate=0.01),
+    "labels, one step/no effect, sampling weights": partial(thinned, 6000),
+    "labels, many steps/no effect": partial(without_effect, 200, 5),
+    "labels, many steps/no effect, cut off": partial(without_effect, 100, 10, discount=0.9),
+    "doses/no effect": partial(dosing, curve=np.zeros_like),
+    "doses/no effect, narrow": partial(dosing, curve=np.zeros_like, spread=0.4, columns=10),
+    "doses/parabola": partial(dosing, curve=lambda off: -(off**2), columns=10),
+    "doses/kink": partial(dosing, curve=lambda off: -abs(off)),
+    "doses/pit": partial(dosing, curve=lambda off: -np.exp(-2 * off**2)),
+    "vectors, one step/no effect": partial(without_effect, 1000, 1, vectors=True),
+}
+for group, instance, loggers, sizes in FAMILIES:
+    for (logger, behavior), size in itertools.product(loggers.items(), sizes):
+        CASES[f"{group}/{instance.name} {logger} {size}"] = partial(
+            on_instance, instance, behavior, size, vectors="labels" not in group
+        )
 
 
 def stored(options):
@@ -199,35 +217,31 @@ def tables(options):
     slack, is_better = 1e-9 * runs["scale"], runs["verdict"] == "better"
     low, high = (runs[end].astype(float) for end in ("gain_low", "gain_high"))
     runs = runs.assign(
-        family=runs["case"].str.split("/").str[0],
+        group=runs["case"] if options.cases else runs["case"].str.split("/").str[0],
         better=is_better,
         wrong=is_better & (runs["true_gain"] <= slack),
-        covers=(low - slack <= runs["true_gain"]) & (runs["true_gain"] <= high + slack),
+        held=(low - slack <= runs["true_gain"]) & (runs["true_gain"] <= high + slack),
         width=(high - low) / runs["scale"],
         is_large=runs["true_gain"] > runs["scale"] / 4,
         bounded=runs["bound"] <= runs["value"] + slack,
-        time=1 + runs["seconds.verdict"] / runs["seconds.fit"],
+        time=runs["seconds.all"] / (runs["seconds.all"] - runs["seconds.verdict"]),
     )
     print(
-        "| logs | runs | trusted | of those, held | held, of all | median width | `better` "
-        "| wrongly | large gains found | bound held | time |\n" + "| --- " * 11 + "|"
+        "| logs | runs | trusted | interval held | median width | `better` | wrongly "
+        "| large gains found | bound held | time |\n" + "| --- " * 10 + "|"
     )
-    order = dict.fromkeys(name.split("/")[0] for name in CASES)
-    for family in order:
-        if (own := runs[runs["family"] == family]).empty:
-            continue
-        trusted, large = own[own["trusted"]], own[own["is_large"]]
-        cells = [family, len(own), len(trusted), trusted["covers"].sum(), own["covers"].sum()]
+    for group, own in runs.groupby("group"):
+        large = own[own["is_large"]]
+        cells = [group, len(own), own["trusted"].sum(), own["held"].sum()]
         cells += [f"{own['width'].median():.2f}", own["better"].sum(), own["wrong"].sum()]
         cells += [f"{large['better'].sum()} of {len(large)}", own["bounded"].sum()]
         print("|", " | ".join(map(str, [*cells, f"{own['time'].median():.1f}"])), "|")
-    is_null = runs["family"].str.startswith("null")
-    for name, own in (("null logs", runs[is_null]), ("leaderboard logs", runs[~is_null])):
-        print(f"\n{name}: `better` is wrong in {own['wrong'].sum()} of {len(own)}")
-    for kind in ("labels", "vectors", "short"):
-        own = runs[runs["case"].str.contains(f"larger/{kind}") & runs["is_large"]]
-        print(f"large gains at the larger size, {kind}: {own['better'].sum()} of {len(own)} found")
-        print(own.groupby("case")["better"].agg(["sum", "size"]).to_string())
+    if len(own := runs[runs["case"].str.startswith(UNDECLARED) & runs["wrong"]]):
+        stated = own["unseen_loss"] / own["unseen_loss_rarity"]
+        print(
+            f"\n{UNDECLARED}: the stated loss times its chance is {stated.min():.3f} to "
+            f"{stated.max():.3f} in the {len(own)} wrong runs, and the true break-even is 0.5"
+        )
 
 
 torch.set_num_threads(1)
@@ -238,5 +252,6 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=10, help="of each case; 0 only prints tables")
     parser.add_argument("--seed", type=int, default=15000, help="the first seed")
     parser.add_argument("--only", default="", help="a pattern for the cases' names")
+    parser.add_argument("--cases", action="store_true", help="a row for each case of a group")
     measure(parser.parse_args())
     tables(parser.parse_args())

@@ -14,7 +14,16 @@ from torch_offrl.benchmark.runner import Runner
 
 PACKAGE = Path(offrl.__file__).parent
 LEARNING = ("data", "models", "penalties", "algorithms", "estimators", "selection", "learners")
-KNOWING = ("mdp", "instances", "sampling", "interactive", "analysis", "benchmark", "api")
+KNOWING = (
+    "mdp",
+    "instances",
+    "sampling",
+    "interactive",
+    "analysis",
+    "benchmark",
+    "experiments",
+    "api",
+)
 DYNAMIC = {"importlib", "__import__", "pkgutil", "runpy", "gc", "eval", "exec", "_getframe"}
 
 
@@ -53,7 +62,12 @@ def test_no_import_leads_from_a_learner_to_the_mdp():
     files = {path for layer in LEARNING for path in (PACKAGE / layer).rglob("*.py")}
     assert len(files) > 30
     seen = set(files)
-    assert [(path.name, leak) for path in files for leak in leaks(path.read_text(), seen)] == []
+    found = {(path, leak) for path in files for leak in leaks(path.read_text(), seen)}
+    # The one import by name. It finds the files of estimators/methods, which are checked above.
+    catalog = PACKAGE / "estimators/catalog.py"
+    assert found == {(catalog, "importlib.import_module"), (catalog, "pkgutil.iter_modules")}
+    assert catalog.read_text().count("import_module(") == 1
+    assert 'import_module(f"{methods.__name__}.' in catalog.read_text()
 
 
 @pytest.mark.parametrize(
@@ -120,7 +134,8 @@ def secrets_in(data, mdp):
 )
 def test_the_data_holds_no_part_of_the_mdp(settings):
     runner = Runner(offrl.Job(seeds=2, **settings))
-    data, mdp = runner.sample(*runner.chunks[0]), runner.scenario.mdp
+    data = runner.sample(*runner.chunks[0])
+    mdp = runner.scorer.truth(data).mdp
     assert secrets_in(data, mdp) == []
     for planted in (mdp, lambda: runner, mdp.initial[:1]):
         assert secrets_in([data, planted], mdp)

@@ -1,6 +1,7 @@
 """Every claim holds in a smaller run of its experiment, and fails on each of its controls."""
 
 import contextlib
+import dataclasses
 import functools
 
 import pandas as pd
@@ -8,27 +9,22 @@ import pytest
 import torch
 from scipy.stats import binom
 
+from torch_offrl import experiments
 from torch_offrl.algorithms.fits import Estimate
 from torch_offrl.algorithms.pevi import PEVI
 from torch_offrl.algorithms.value_iteration import ValueIteration
-from torch_offrl.analysis.claims import CLAIMS
-from torch_offrl.analysis.controls import Broken
-from torch_offrl.analysis.evidence import (
-    Claim,
-    Evidence,
-    JobOutput,
-    Measured,
-    NotMeasuredError,
-    judge,
-)
+from torch_offrl.analysis.claims import Broken, Claim, Measured
+from torch_offrl.analysis.evidence import Evidence, JobOutput, NotMeasuredError
 from torch_offrl.analysis.inference import Mean, as_often_as, exactly, more_often_than, rarer_than
 from torch_offrl.app.catalog import options
 from torch_offrl.app.hydra_bridge import Composer
 from torch_offrl.app.planning import make_plan
-from torch_offrl.app.report import draw_experiment
+from torch_offrl.benchmark.exact.collector import MDPCollector
+from torch_offrl.benchmark.exact.scorer import ExactScorer
 from torch_offrl.benchmark.runner import ChunkResult, Runner
 from torch_offrl.interactive.lspi import RolloutIteration
-from torch_offrl.learners.fitted import Tabular
+from torch_offrl.learners.fitted import Linear, Tabular
+from torch_offrl.learners.neural import Neural
 from torch_offrl.penalties.elliptical import Elliptical
 from torch_offrl.problem import policy_average
 
@@ -38,6 +34,10 @@ def scaled_penalty(factor):
         patch.setattr(Elliptical, "uncertainty", lambda _, model, q: factor * model.width())
 
     return breakage
+
+
+def inverted_width(patch):
+    patch.setattr(Elliptical, "uncertainty", lambda _, model, q: 1 / model.width())
 
 
 def changed_targets(change):
@@ -60,10 +60,10 @@ def unused_penalty(patch):
 
     def broken(self, step, next_values):
         backup = honest(self, step, next_values)
-        betas, self.critic.q.betas = self.critic.q.betas, 0 * self.critic.q.betas
+        betas, self.q.betas = self.q.betas, 0 * self.q.betas
         naive = honest(self, step, next_values)
-        self.critic.q.betas = betas
-        return naive._replace(penalty=backup.penalty)
+        self.q.betas = betas
+        return dataclasses.replace(naive, penalty=backup.penalty)
 
     patch.setattr(PEVI, "backup", broken)
 
@@ -71,6 +71,10 @@ def unused_penalty(patch):
 def fixed_ridge(patch):
     honest = Tabular.model
     patch.setattr(Tabular, "model", lambda _, *given: honest(Tabular(), *given))
+
+
+def linear_network(patch):
+    patch.setattr(Neural, "begin_fit", lambda _, *given: Linear(clip=False).begin_fit(*given))
 
 
 def true_values(error):
@@ -89,12 +93,14 @@ def true_values(error):
                     values, sound = policy_average(policy, q), torch.ones(batch, dtype=torch.bool)
                     yield Estimate(step, q, 0 * q, q, policy.expand_as(q), values, sound)
 
-        def fit(runner, data):
-            cheat = Cheat(data, Tabular(), runner.job.penalty, runner.truth.target)
-            cheat.truth = runner.truth
+        def fit(collector, data):
+            truth = ExactScorer(collector, data.problem.device).truth(data)
+            penalty = Elliptical(beta=range(len(collector.job.penalty.betas)))
+            cheat = Cheat(data, Tabular(), penalty, truth.target)
+            cheat.truth = truth
             return cheat
 
-        patch.setattr(Runner, "_fit", fit)
+        patch.setattr(MDPCollector, "begin_fit", fit)
 
     return breakage
 
@@ -103,6 +109,7 @@ BREAKAGES = {
     Broken.NO_PENALTY: scaled_penalty(0),
     Broken.WEAK_PENALTY: scaled_penalty(0.75),
     Broken.BONUS: scaled_penalty(-1),
+    Broken.INVERTED: inverted_width,
     Broken.CLONING: scaled_penalty(1e6),
     Broken.UNUSED_PENALTY: unused_penalty,
     Broken.FIXED_RIDGE: fixed_ridge,
@@ -110,11 +117,13 @@ BREAKAGES = {
     Broken.BIASED: changed_targets(lambda sums, counts, noise: sums + 0.1 * counts),
     Broken.NOISY: changed_targets(lambda sums, counts, noise: sums + 2 * counts.sqrt() * noise),
     Broken.SLOW: changed_targets(lambda sums, counts, noise: sums + 0.1 * counts**0.75 * noise),
+    Broken.LINEAR: linear_network,
     Broken.ORACLE: true_values(lambda is_logged, noise: 0),
     Broken.PURE_NOISE: true_values(lambda is_logged, noise: noise * (5 - 4 * is_logged)),
 }
 # What makes each experiment small.
 SMALLER = {
+    "quickstart": "seeds=2 learner.gradient_steps=400",
     "spurious_correlation": "seeds=2000",
     "extrapolation": "",
     "guarantee": "seeds=60",
@@ -126,9 +135,14 @@ SMALLER = {
     "offline_vs_rollouts": "seeds=60 instance.horizon=2,6",
     "unidentifiable": "seeds=2 data.size=1e9",
     "hidden_pessimism": "seeds=20",
+    "narrow_logs": "behavior.noise=0.01,0.5",
     "safe_improvement": "seeds=100 data.size=[10,50]",
 }
-QUICK = ("spurious_correlation", "guarantee", "oracle_property")
+MOST_SEEDS = {"network": 16}  # for sweeps that those settings would make larger
+NOT_FROM_THE_TALKS = {"quickstart", "safe_improvement", "estimators", "narrow_logs"}
+QUICK = ("spurious_correlation",)  # .ci/run has the others too
+CLAIMS = {name: found for name in experiments.names() if (found := experiments.find(name)).claims}
+del CLAIMS["neural_pessimism"]  # no small run can show these; see test_neural_pessimism.py
 EXPERIMENTS = [
     pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in CLAIMS
 ]
@@ -150,7 +164,8 @@ class Live(Evidence):
         return super().__getitem__(sweep)
 
     def _run(self, planned):
-        runner = Runner(planned.job)
+        seeds = min(planned.job.seeds, MOST_SEEDS.get(planned.sweep, planned.job.seeds))
+        runner = Runner(planned.job.model_copy(update={"seeds": seeds}))
         whole = ChunkResult.join([runner.run(chunk) for chunk in runner.chunks])
         names = planned.name, planned.experiment, planned.sweep
         return JobOutput(*names, whole.rows, runner.diagnose(), whole.trace, whole.maps)
@@ -164,21 +179,23 @@ def healthy(experiment):
 @pytest.mark.slow
 def test_the_talks_experiment_runs_every_claim():
     planned = make_plan(Live.composer, ["experiment=talks"], multirun=False).jobs
-    assert {job.experiment for job in planned} == set(CLAIMS) - {"safe_improvement", "estimators"}
-    assert set(CLAIMS) <= set(options("experiment"))
+    assert {job.experiment for job in planned} == set(CLAIMS) - NOT_FROM_THE_TALKS
+    assert set(experiments.names()) <= set(options("experiment"))
 
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_the_claims_hold_and_are_drawn(experiment):
-    verdicts = judge(CLAIMS[experiment], healthy(experiment))
+    verdicts = CLAIMS[experiment].verdicts(healthy(experiment))
     assert [verdict for verdict in verdicts if not verdict.holds] == []
-    assert all(axes.has_data() for axes in draw_experiment(experiment, healthy(experiment)).axes)
+    drawn, *_ = CLAIMS[experiment].figures(healthy(experiment))
+    assert drawn.name == experiment
+    assert all(axes.has_data() for axes in drawn.figure.axes)
 
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_each_claim_fails_on_its_controls(experiment):
     """It must be refuted. A verdict that is left undecided does not count."""
-    claims, survivors = CLAIMS[experiment].checks, []
+    claims, survivors = CLAIMS[experiment].claims, []
     for control in dict.fromkeys(control for claim in claims for control in claim.controls):
         with pytest.MonkeyPatch.context() as patch:
             overrides = SMALLER.get(experiment, "")
@@ -194,19 +211,19 @@ def test_each_claim_fails_on_its_controls(experiment):
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_a_partial_sweep_is_reported_without_a_crash(experiment):
-    list(judge(CLAIMS[experiment], healthy(experiment)))
+    CLAIMS[experiment].verdicts(healthy(experiment))
     jobs = healthy(experiment).jobs
     for part in (jobs[:1], jobs[::2], jobs[1:]):
-        verdicts = list(judge(CLAIMS[experiment], Evidence(part)))
+        verdicts = CLAIMS[experiment].verdicts(Evidence(part))
         assert len(part) > 1 or any(verdict.holds is None for verdict in verdicts)
         with contextlib.suppress(NotMeasuredError):
-            draw_experiment(experiment, Evidence(part))
+            list(CLAIMS[experiment].figures(Evidence(part)))
 
 
 def test_rows_with_different_settings_are_never_judged_together():
     runs = [Live("spurious_correlation", f"seeds=5 instance.gap={gap}") for gap in (0.2, 0.3)]
     jobs = [job for run in runs for sweep in ("usual", "reversed") for job in run[sweep].jobs]
-    verdicts = pd.DataFrame(judge(CLAIMS["spurious_correlation"], Evidence(jobs)))
+    verdicts = pd.DataFrame(CLAIMS["spurious_correlation"].verdicts(Evidence(jobs)))
     assert verdicts["holds"].isna().all()
     assert verdicts["measured"].str.contains("several settings").all()
 

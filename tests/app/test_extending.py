@@ -13,6 +13,7 @@ import torch
 import torch_offrl
 from torch_offrl.instances import LinearMDP, RandomTabular
 
+pytestmark = pytest.mark.usefixtures("no_figures")
 PLUGINS = Path(__file__).parents[2] / "examples/plugins"
 SMALL = "run instance.states=4 instance.actions=3 instance.horizon=2 seeds=2 out=out"
 CLONER = """

@@ -47,7 +47,7 @@ def test_a_glob_sweeps_over_the_options_that_match(configs):
     write("mine/instance/ample.yaml", "_target_: torch_offrl.instances.Bandit")
     found = configs("-cd mine -m instance=glob(amp*,exclude=*_sparse)")
     kinds = [config["instance"]["_target_"].split(".")[-1] for config in found]
-    assert kinds == ["Bandit", "Amplifier", "AmplifierControl"]
+    assert kinds == ["Bandit", *["Amplifier"] * 2, *["AmplifierControl"] * 2]  # two forms each
 
 
 def test_a_glob_leaves_out_what_cannot_run_and_says_so(offrl):

@@ -3,74 +3,112 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
-from torch_offrl.analysis import leaderboard
+from torch_offrl import InputError
 from torch_offrl.app.hydra_bridge import Composer
 from torch_offrl.app.planning import make_plan
+from torch_offrl.experiments.leaderboard import with_intervals
 
 PLUGINS = Path(__file__).parents[2] / "examples/plugins"
 
 
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.lengthy
 def test_the_tables_follow_from_the_rows(offrl):
-    line = "run experiment=leaderboard instance=bandit,minimax seeds=20 out=out"
-    assert offrl(line)[0] == 0
-    rows = pd.read_csv("out/results.csv", dtype={"beta": str}).query("penalty == 'elliptical'")
-    gain, room = (rows[name] - rows["behavior_value"] for name in ("value", "optimal_value"))
-    rows["score"] = gain / room
-    bandits = rows[rows["instance"] == "bandit"]
-    means = bandits.groupby(["instance.reversed", "size", "beta"])["score"].mean().unstack()
-    auto = bandits[bandits["beta"] == "auto"]["score"].sort_values()
-
+    line = "run experiment=leaderboard instance=bandit seeds=8 out=out"
+    status, printed, _ = offrl(f"{line} entrant=naive,bcq,bcq_tuned")
+    assert status == 0
+    assert "leaderboard: tabular" in printed
+    rows, cell = pd.read_csv("out/results.csv"), ["instance.reversed", "size"]
     table = pd.read_csv("out/leaderboard.csv", index_col="entrant")
     assert table["cases"].eq(4).all()
-    oracle = means.drop(columns="auto").max(axis=1).mean()
-    assert table.loc[leaderboard.ORACLE, "mean"] == pytest.approx(oracle)
-    assert table.loc[leaderboard.NAIVE, "mean"] == pytest.approx(means["0"].mean())
-    found = table.loc[leaderboard.AUTO, list(leaderboard.STATISTICS)]
-    np.testing.assert_allclose(list(found), [auto.mean(), auto[:8].mean(), (auto < 0).mean()])
 
-    pair = rows.query("instance == 'minimax' and beta == 'auto' and size == 300")
-    cases = pd.read_csv("out/leaderboard_cases.csv", index_col=["case", "size", "entrant"])
-    worse = pair.groupby("instance.best")["score"].mean().min()
-    assert cases["score"]["minimax", 300, leaderboard.AUTO] == pytest.approx(worse)
+    naive, bcq = rows.query("learner == 'tabular'"), rows.query("learner == 'bcq'")
+    found = table.loc["naive", ["interquartile_mean", "mean", "below_logger"]]
+    below = (naive["value"] < naive["behavior_value"]).mean()
+    expected = [stats.trim_mean(naive["score"], 0.25), naive["score"].mean(), below]
+    np.testing.assert_allclose(list(found), expected)
+    best = bcq.groupby([*cell, "learner.threshold"])["score"].mean().groupby(cell).max()
+    assert table.loc["bcq, tuned in hindsight", "mean"] == pytest.approx(best.mean())
+    assert table.loc["bcq, tuned in hindsight", "cpu_seconds"] > table.loc["bcq", "cpu_seconds"] > 0
 
-    status, printed, _ = offrl(f"{line} learner=supported_q --config-dir", PLUGINS)
-    assert status == 0
-    assert "learner=supported_q" in printed
+    assert offrl(f"{line} learner=supported_q --config-dir", PLUGINS)[0] == 0
     after = pd.read_csv("out/leaderboard.csv", index_col="entrant")
-    pd.testing.assert_frame_equal(after.loc[table.index], table)
+    assert set(after.index) - set(table.index) == {"learner=supported_q"}
 
 
-def test_the_interval_is_that_of_a_mean_of_case_means():
+def test_the_interval_is_that_of_a_stratified_bootstrap():
     rng = np.random.default_rng(0)
-    cases = [rng.normal(size=count) for count in (5, 5, 10, 10, 400)]
-    found = leaderboard._with_intervals(cases)
-    error = np.sqrt(sum(case.var(ddof=1) / len(case) for case in cases)) / len(cases)
-    assert found["mean"] == pytest.approx(np.mean([case.mean() for case in cases]))
-    # A width from 500 replicates has a relative standard error of about 4.3%.
-    assert found["mean_high"] - found["mean_low"] == pytest.approx(2 * 1.96 * error, rel=0.15)
+    cases = [rng.normal(center, size=100) for center in (0, 1, 5)]
+    found = with_intervals([np.column_stack([scores, scores < 0]) for scores in cases])
+
+    def statistic(*samples, axis):
+        return stats.trim_mean(np.concatenate(samples, axis), 0.25, axis)
+
+    interval = stats.bootstrap(cases, statistic, method="percentile", random_state=0)
+    ends = [found[f"interquartile_mean_{end}"] for end in ("low", "high")]
+    # A 2.5% quantile of 1,000 replicates has a standard error of 0.085 deviations.
+    np.testing.assert_allclose(
+        ends, interval.confidence_interval, atol=0.3 * interval.standard_error
+    )
+
+
+@pytest.mark.lengthy
+def test_naming_a_listed_learner_narrows_and_any_other_method_meets_every_case():
+    def jobs(line):
+        asked = f"experiment=leaderboard instance=gridworld,linear_mdp {line}".split()
+        plan = make_plan(Composer(None), asked, multirun=False)
+        return {(job.sweep.split("/")[0], job.entrant) for job in plan.jobs}
+
+    families = ("tabular", "linear")
+    assert jobs("learner=bcq") == {(f, name) for f in families for name in ("bcq", "bcq_tuned")}
+    assert jobs("learner=linear entrant=naive,bcq") == {("linear", "naive")}
+    assert jobs("penalty=bernstein") == {(family, "penalty=bernstein") for family in families}
+    with pytest.raises(InputError, match="did you mean naive"):
+        jobs("entrant=naiv")
 
 
 def test_naming_instances_keeps_each_with_its_own_sweep():
-    asked = ["experiment=leaderboard", "instance=gridworld,frozen_lake"]
+    asked = ["experiment=leaderboard", "instance=gridworld,frozen_lake", "entrant=naive"]
     jobs = make_plan(Composer(None), asked, multirun=False).jobs
-    assert [(job.sweep, job.job.instance.name) for job in jobs] == [
-        *[("frozen_lake", "frozen_lake")] * 2,
-        *[("gridworld", "gridworld")] * 2,
-    ]
+    names = ["frozen_lake", "gridworld"]
+    assert [(p.sweep, p.job.instance.name) for p in jobs] == [(f"tabular/{n}", n) for n in names]
 
 
-def test_only_the_suite_itself_is_called_version_1(offrl):
-    line = "run experiment=leaderboard instance=bandit seeds=1"
-    assert "leaderboard, version 1" in (printed := offrl(line)[1])
+@pytest.mark.usefixtures("no_figures")
+def test_a_changed_case_is_not_passed_off_as_the_suites(offrl):
+    line = "run experiment=leaderboard instance=bandit entrant=naive seeds=1"
+    assert "leaderboard, with changed cases" in (printed := offrl(f"{line} data.size=500")[1])
     assert "[" not in printed  # one seed gives no interval
-    assert "leaderboard, with changed cases" in offrl(f"{line} data.size=500")[1]
     assert "not in the leaderboard's suite" in offrl("run experiment=leaderboard instance=file")[2]
     assert "task must be control" in offrl(f"{line} task=evaluation")[2]
 
 
 def test_a_penalty_skips_the_cases_whose_learner_it_does_not_suit():
-    asked = ["experiment=leaderboard", "instance=bandit,nonlinear_bandit", "penalty=bernstein"]
+    asked = ["experiment=leaderboard", "instance=bandit,pendulum", "penalty=bernstein"]
     plan = make_plan(Composer(None), asked, multirun=False)
-    assert {job.sweep for job in plan.jobs} == {"bandit", "bandit_reversed"}
-    assert plan.notices[0].startswith("nonlinear_bandit is left out")
+    assert {job.sweep for job in plan.jobs} == {"tabular/bandit", "tabular/bandit_reversed"}
+    assert plan.notices[0].startswith("control/pendulum_expert is left out")
+
+
+def test_a_sweep_is_chosen_by_the_start_of_its_name():
+    def jobs(line):
+        plan = make_plan(Composer(None), f"experiment=leaderboard {line}".split(), multirun=False)
+        assert plan.out == Path("runs/leaderboard")
+        return {(job.sweep, job.entrant) for job in plan.jobs}
+
+    found = jobs("sweep=gymnasium/pendulum,tabular/garnet entrant=td3_bc,shrinkage_tuned")
+    played = {(f"gymnasium/pendulum_{log}", "td3_bc") for log in ("medium", "replay", "expert")}
+    assert found == played | {("tabular/garnet", "shrinkage_tuned")}
+    with pytest.raises(InputError, match="did you mean tabular/garnet"):
+        jobs("sweep=tabular/garent")
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_an_entrant_is_left_out_of_the_cases_that_it_cannot_play(offrl):
+    line = "run experiment=leaderboard seeds=1 out=out sweep=tabular/garnet,gymnasium/cartpole_exp"
+    status, _, notes = offrl(f"{line} learner=supported_q --config-dir", PLUGINS)
+    assert status == 0
+    assert "some cases are left out: learner=supported_q gives a table" in notes
+    assert set(pd.read_csv("out/leaderboard.csv")["family"]) == {"tabular"}

@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from torch_offrl.app.figures.comparison import comparison_figures
-from torch_offrl.app.figures.maps import draw_map, one_fit
-from torch_offrl.app.figures.style import nest_coinciding_lines
 from torch_offrl.app.gathering import gather
 from torch_offrl.app.latex import escaped, latex_table
-from torch_offrl.benchmark import live
+from torch_offrl.figures.comparison import comparison_figures
+from torch_offrl.figures.maps import draw_map, one_fit
+from torch_offrl.figures.style import nest_coinciding_lines
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_swept_key_gets_a_curve_and_every_beta_a_row_in_hparams(offrl):
     line = "run -m out=out instance.states=6 instance.horizon=3 lower_bound=false seeds=4"
     status, printed, _ = offrl(f"{line} behavior.epsilon=0.1,0.5 penalty.beta=[0,2] data.size=9")
@@ -68,18 +68,14 @@ def test_only_a_hidden_line_is_widened():
     assert [line.get_linewidth() > 1 for line in lines] == [True, False, False]
 
 
-def test_a_network_is_shown_while_it_trains_and_its_state_space_afterwards(offrl, monkeypatch):
-    monkeypatch.setattr(live, "PAUSE", 0)
-    network = "learner=neural learner.hidden=4 learner.gradient_steps=2 penalty=none"
-    line = f"run out=out instance=pendulum instance.horizon=2 {network} seeds=1 data.size=9"
-    assert offrl(f"{line} lower_bound=false")[0] == 0
-    (folder,) = Path("out").glob("*/live-size=9-seed=0")
-    events, row = EventAccumulator(str(folder)).Reload(), pd.read_csv("out/results.csv").iloc[0]
-    assert events.Scalars("pendulum live/loss")[0].value > 0
-    for tag, column in (("estimate", "estimate"), ("true_value", "value")):
-        assert events.Scalars(f"pendulum live/{tag}")[-1].value == pytest.approx(row[column])
-
-    fit = one_fit(dict(np.load(folder.parent / "maps.npz")), 0)
+@pytest.mark.usefixtures("no_figures")
+def test_a_grids_maps_lie_along_its_axes(offrl):
+    line = "run out=out instance=pendulum instance.horizon=2 learner=linear penalty.beta=1"
+    assert offrl(f"{line} seeds=1 data.size=9 lower_bound=false")[0] == 0
+    (folder,) = Path("out").glob("pendulum*")
+    images = EventAccumulator(str(folder)).Reload().Tags()["images"]
+    assert {"pendulum/counts", "pendulum/bellman_error", "pendulum/width"} <= set(images)
+    fit = one_fit(dict(np.load(folder / "maps.npz")), 0)
     assert fit["counts"].sum() == 2 * 9
     image = draw_map(Figure().add_subplot(), "true_value", fit)
     assert (image.axes.get_xlabel(), image.get_extent()[2:]) == ("angle", [-8, 8])
@@ -87,16 +83,58 @@ def test_a_network_is_shown_while_it_trains_and_its_state_space_afterwards(offrl
     assert (speed, angle) == (90, 90)  # upright and still
 
 
-@pytest.mark.slow
-def test_the_quickstart_opens_with_what_its_rows_say(offrl):
-    line = "run experiment=quickstart instance=gridworld learner.model=tabular data.size=5 out=out"
-    status, printed, _ = offrl(f"{line} -m learner=tabular,cloning")
-    assert status == 0
-    sentences = gather(Path("out")).findings
-    assert len(sentences) == 3
-    assert " ".join(printed.split()).startswith(" ".join(sentences))
-    assert sentences[1] in Path("out/report.html").read_text()
-    assert Path("out/figures/quickstart.png").exists()
-    scores = pd.read_csv("out/results.csv").groupby("learner")["score"].mean()
-    assert sentences[1].startswith(f"Over 2 logs, {scores.idxmax()}")
-    assert f"scores {scores.max():z.2f}, against {scores.min():z.2f} for" in sentences[1]
+@pytest.mark.usefixtures("no_figures")
+def test_a_sweeps_page_and_terminal_open_with_its_winner_and_show_the_chosen_weight(offrl):
+    line = "run -m out=out penalty=none,elliptical seeds=12 lower_bound=false"
+    printed = " ".join(
+        offrl(f"{line} instance=bandit instance.actions=200 data.size=2000")[1].split()
+    )
+    rows = pd.read_csv("out/results.csv").set_index("penalty")
+    naive, penalized = rows.loc["none"], rows.loc["elliptical"]
+    opening = (
+        f"On bandit, native data, at size 2,000, tabular elliptical beta=auto wins with a mean "
+        f"score of {penalized['score'].mean():z.2f}."
+    )
+    page = Path("out/report.html").read_text()
+    assert printed.startswith(opening)
+    assert f"</h1> <p><strong>{opening}" in " ".join(page.split())
+    for text in (printed, page):
+        assert f"it overvalues the actions it picks by {naive['spurious'].mean():.3g}," in text
+    weights = f"{penalized['beta_used'].min():.3g} to {penalized['beta_used'].max():.3g}"
+    assert f"<td>{weights}" in page
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.lengthy
+def test_a_learner_has_one_name_and_one_look_in_every_figure(offrl):
+    line = "run -m out=out instance.states=4 instance.horizon=2 data.size=[9,20] seeds=2"
+    offrl(f"{line} learner=cloning,bcq,tabular penalty=support")
+    printed = offrl(f"{line} penalty=support learner.ridge=2")[1]
+    assert "tabular support beta=auto learner.ridge=2" in printed
+    looks = [
+        (drawn.name, line.get_label(), line.get_color())
+        for drawn in comparison_figures(gather(Path("out")).summary_of(None))
+        for line in drawn.figure.axes[0].lines
+        if line.get_label().startswith(("tabular support beta=auto ", "bcq", "cloning"))
+    ]
+    assert {"comparison", "overestimation"} <= {name for name, *_ in looks}
+    assert len({look[1:] for look in looks}) == len({look[2] for look in looks}) == 4
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.lengthy
+def test_a_lower_bound_is_reported_on_the_worse_of_its_forms(offrl):
+    line = "run instance=unidentifiable_control learner=linear penalty.beta=[0,1] seeds=3"
+    printed = " ".join(offrl(f"{line} out=both")[1].split())
+    means = pd.read_csv("both/results.csv").groupby(["beta", "instance.reward"])["suboptimality"]
+    forms = means.mean().unstack()
+    assert list(forms) == [0, 1]
+    assert (forms[0] != forms[1]).any()
+    shown = gather(Path("both")).summary_of(None).sort_values("beta")
+    np.testing.assert_allclose(shown["mean"], forms.max(axis="columns"))
+    assert shown["difference"].iloc[1] == pytest.approx(np.diff(forms.max(axis="columns"))[0])
+    assert printed.startswith("On unidentifiable_control, native data, the worse of its two forms")
+    assert len(pd.read_csv("both/summary.csv")) == 4
+
+    assert "No winner is named on one form" in offrl(f"{line} instance.reward=0 out=one")[1]
+    assert len(list(Path("one").glob("*/job.json"))) == 1

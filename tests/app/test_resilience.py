@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from torch_offrl.app import commands
+from torch_offrl.app import commands, report
 from torch_offrl.app.cli import main
 from torch_offrl.app.storage import folder_lock
 from torch_offrl.benchmark.runner import Runner
@@ -22,8 +22,16 @@ SWEEP = (
     "run -m instance.states=8 instance.horizon=4 data.size=[10,20,30,40,50,60] seeds=4 "
     "learner=linear,neural penalty=ensemble learner.hidden=8 learner.gradient_steps=3"
 )
-pytestmark = pytest.mark.usefixtures("no_figures")
-SMALL = "run -m out=out instance.states=5 data.size=[10,20,30] penalty=none,elliptical"
+SMALL = (
+    "run -m out=out instance.states=5 instance.horizon=2 data.size=[10,20,30] penalty.beta=1 "
+    "penalty=none,elliptical"
+)
+
+
+@pytest.fixture(autouse=True)
+def no_comparison(monkeypatch):
+    """Building those figures would take most of the time here."""
+    monkeypatch.setattr(report, "comparison_figures", lambda _: [])
 
 
 def start(out, *more):
@@ -175,6 +183,7 @@ def test_a_failed_job_spares_the_others_and_resumes_from_its_last_chunk(offrl, c
 
 
 @pytest.mark.parametrize("name", ["results.csv", "diagnostics.csv", "job.json"])
+@pytest.mark.lengthy
 def test_a_truncated_file_is_named_and_only_its_job_is_redone(offrl, chunks_run, name):
     offrl(SMALL)
     whole, path = Path("out/results.csv").read_text(), next(Path("out").glob(f"*-none-*/{name}"))

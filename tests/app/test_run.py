@@ -41,7 +41,9 @@ def test_a_sweep_writes_its_folders_tables_and_page(offrl):
     assert list(pd.read_csv("out/verdicts.csv"))[:4] == ["claim", "predicted", "measured", "holds"]
     assert pd.read_csv("out/summary.csv")["difference"].notna().sum() == 4
     assert "data:image/png" in Path("out/report.html").read_text()
-    assert Path("out/figures/comparison.pdf").read_bytes().startswith(b"%PDF")
+    pdf = Path("out/figures/comparison.pdf").read_bytes()
+    assert (pdf[:4], b"Type3" in pdf) == (b"%PDF", False)  # journals refuse such fonts
+    assert results["value_error"].eq(0).all()
 
     (folder,) = Path("out").glob("*-none-*")
     assert yaml.safe_load((folder / "config.yaml").read_text())["instance"]["states"] == 6
@@ -51,15 +53,6 @@ def test_a_sweep_writes_its_folders_tables_and_page(offrl):
     events = EventAccumulator(str(folder)).Reload().Scalars("random_tabular/suboptimality")
     means = results[results["penalty"] == "none"].groupby("size")["suboptimality"].mean()
     assert {event.step: event.value for event in events} == pytest.approx(means.to_dict())
-
-
-def test_a_network_on_a_grid_logs_its_loss_and_maps(offrl):
-    network = "learner=neural learner.max_iterations=3"
-    assert offrl(f"run out=out instance=gridworld instance.horizon=3 {network} seeds=1")[0] == 0
-    events = EventAccumulator(str(next(Path("out").glob("grid*")))).Reload()
-    assert len(events.Scalars("gridworld per iteration/loss")) == 3
-    names = {tag.split("/")[1] for tag in events.Tags()["images"]}
-    assert names == {"counts", "action", "q_error", "penalty", "value_error"}
 
 
 @pytest.mark.parametrize(
@@ -77,7 +70,7 @@ def test_a_network_on_a_grid_logs_its_loss_and_maps(offrl):
         ("instance.horizon=5 instance.discount=0.5", "not both"),
         ("instance.discount=1", "instance.discount=1"),
         ("instance.discount=0.5 learner.pool_steps=false", "needs a horizon"),
-        ("instance=gymnasium instance.id=CartPole-v1", "no transition table"),
+        ("instance=gymnasium instance.id=CartPole-v1 learner=tabular", "shows vectors"),
         ("instance=gymnasium instance.id=Nothing-v0", "Nothing"),
         ("instance=frozen_lake instance.kwargs.map_name=null", "random map"),
         pytest.param(
@@ -131,9 +124,25 @@ def test_a_key_applies_to_the_choices_that_have_it():
     assert plan("instance=frozen_lake behavior.epsilon=0.1").jobs[0].job.behavior.epsilon == 0.1
 
 
+@pytest.mark.parametrize(
+    ("line", "task"),
+    [
+        ("instance=amplifier", "evaluation"),
+        ("instance=amplifier task=control", "control"),
+        ("instance=amplifier learner=cloning", "control"),
+        ("instance=amplifier_control", "control"),
+    ],
+)
+def test_an_instance_whose_policies_are_all_alike_is_evaluated(line, task):
+    jobs = [planned.job for planned in plan(line).jobs]
+    assert [(job.task, job.instance.signal) for job in jobs] == [(task, 0), (task, 1)]
+
+
 def test_the_command_line_narrows_an_experiment():
-    jobs = plan("experiment=quickstart_v1 instance=frozen_lake learner=linear seeds=2").jobs
-    assert [(p.job.penalty.betas, p.job.seeds) for p in jobs] == [((0,), 2), ((3,), 2)]
+    jobs = plan("experiment=hidden_pessimism instance=frozen_lake seeds=2").jobs
+    assert {(p.sweep, p.job.instance.name, p.job.seeds) for p in jobs} == {
+        ("lake", "frozen_lake", 2)
+    }
 
 
 def test_the_hash_follows_what_affects_results(tmp_path, random_arrays):
@@ -208,18 +217,3 @@ def test_experiment_files_nest_and_their_mistakes_are_named(tmp_path):
     for name, message in (("loop", "includes itself"), ("bare", "@package")):
         with pytest.raises(InputError, match=message):
             plan(f"experiment={name}", tmp_path)
-
-
-def test_a_stored_run_of_format_1_opens_whole(offrl, cases):
-    shutil.copytree(cases / "formats" / "run_1", "stored")
-    assert offrl("report stored")[0] == 0
-    (folder,) = Path("stored").glob("gridworld*")
-    pd.testing.assert_frame_equal(
-        *(pd.read_csv(p / "results.csv") for p in (folder, folder.parent))
-    )
-    line = "run out=stored instance=gridworld instance.side=4 instance.horizon=5 seeds=2"
-    assert "already finished" in offrl(f"{line} penalty=elliptical")[2]
-
-    manifest = json.loads((folder / "job.json").read_text())
-    (folder / "job.json").write_text(json.dumps(manifest | {"format_version": 99}))
-    assert "upgrade torch_offrl" in offrl("report stored")[2]

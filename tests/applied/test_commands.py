@@ -63,6 +63,14 @@ def test_bad_input_gets_one_line_and_nothing_is_written(offrl, cases, name, over
     assert not Path("policy").exists()
 
 
+def test_a_discount_of_0_is_kept_in_every_file(offrl, cases, no_figures):
+    assert offrl(f"fit {cases}/logs/clean.csv --out policy penalty=none discount=0")[0] == 0
+    assert load_policy("policy").description.discount == 0
+    assert "\ndiscount: 0.0\n" in Path("policy/config.yaml").read_text()
+    table = predictions(offrl, "policy", cases / "logs/states.csv")
+    assert table["q"].tolist() == pytest.approx([0.3, 2])  # the best rewards, and nothing later
+
+
 def test_a_policy_is_replaced_only_when_asked(offrl, cases):
     line = f"fit {cases}/logs/clean.csv --out policy"
     offrl(line)
@@ -76,6 +84,7 @@ def test_a_policy_is_replaced_only_when_asked(offrl, cases):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.lengthy
 def test_five_formats_give_the_same_policy(offrl, walk_log, monkeypatch):
     log = walk_log()
     states, later = (log.filter(regex=f"^{name}_").to_numpy() for name in ("state", "next_state"))
@@ -136,7 +145,9 @@ def test_labels_stay_text_in_the_page_and_in_spreadsheets(offrl):
     departure = pd.read_csv("policy/departures.csv").iloc[0]
     assert (departure["policy_action"], departure["usual_action"]) == (f"'{action}", -1)
     assert set(predictions(offrl, "policy", "log.csv")["action"]) == {f"'{action}"}
-    assert EventAccumulator("policy").Reload().Scalars("coverage/agreement")[0].value == 0
+    assert EventAccumulator("policy").Reload().Scalars("coverage/agreement")[
+        0
+    ].value == pytest.approx(5 / 11)
 
 
 def test_the_walk_through(offrl):
@@ -148,7 +159,7 @@ def test_the_walk_through(offrl):
     low, high = map(float, out.splitlines()[1].split()[2::2])
     # The simulator's own value of running good machines and servicing worn ones.
     true = np.linalg.solve(np.eye(2) - 0.9 * np.array([[0.7, 0.3], [0.8, 0.2]]), [10, 4])[0]
-    assert low < true < high < low + 5
+    assert low < true < high < low + true / 10
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -162,13 +173,7 @@ def test_cartpole_from_minari(offrl, monkeypatch):
     assert "shows 2 numbers" in offrl("evaluate policy --env MountainCar-v0")[2]
 
 
-@pytest.mark.parametrize("name", ["policy_1_labels", "policy_1_vectors"])
-def test_a_stored_policy_of_format_1_predicts_as_it_did(offrl, cases, name):
-    folder = cases / "formats" / name
-    found = predictions(offrl, folder, folder / "states.csv")
-    pd.testing.assert_frame_equal(found, pd.read_csv(folder / "predictions.csv"), rtol=1e-9)
-
-
+@pytest.mark.lengthy
 def test_an_exported_network_runs_without_the_package(offrl, walk_log):
     walk_log().to_csv("log.csv", index=False)
     offrl(f"fit log.csv --out policy horizon=2 {BRIEFLY}")

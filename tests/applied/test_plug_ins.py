@@ -1,7 +1,6 @@
 """A user's own algorithm, Q-model, penalty and behavior, in every command."""
 
 import io
-import json
 import sys
 from pathlib import Path
 
@@ -24,7 +23,7 @@ FEW_STEPS = "learner.gradient_steps=150 learner.hidden=8 learner.learning_rate=0
         "learner=reward_weighted",
         "learner=binned penalty=two_terms penalty.beta=0.1",
         f"learner=cloning {FEW_STEPS}",
-        f"learner=bcq {FEW_STEPS}",
+        f"learner=munchausen {FEW_STEPS}",
     ],
     ids=lambda method: method.split()[0],
 )
@@ -42,7 +41,7 @@ def test_fit_predict_evaluate_and_export_agree(offrl, method, has_vectors):
     assert offrl(f"fit log.csv --out p {method} --config-dir", PLUGINS)[0] == 0
     predicted = pd.read_csv(io.StringIO(offrl("predict p states.csv --config-dir", PLUGINS)[1]))
     assert predicted["action"].tolist() == [0, 1]
-    shown = offrl("evaluate p log.csv replicates=2 --config-dir", PLUGINS)[1]
+    shown = offrl("evaluate p log.csv --config-dir", PLUGINS)[1]
     assert float(shown.partition("estimated value: ")[2].split()[0]) == pytest.approx(1, abs=0.1)
     assert offrl("export p p.pt2 --config-dir", PLUGINS)[0] == 0
     states = torch.tensor(asked)[:, None] if has_vectors else torch.tensor(asked)
@@ -62,6 +61,7 @@ def test_a_policy_names_the_class_that_it_needs_and_imports_nothing(offrl, walk_
 
 
 @pytest.mark.usefixtures("no_figures")
+@pytest.mark.lengthy
 def test_a_sweep_mixes_plug_ins_with_built_in_parts_and_their_keys(offrl):
     line = (
         "run -m instance=river behavior=swimmer,uniform behavior.effort=0.9 seeds=1 out=o "
@@ -75,6 +75,47 @@ def test_a_sweep_mixes_plug_ins_with_built_in_parts_and_their_keys(offrl):
     for _, same in rows[rows["learner"] != "reward_weighted"].groupby("behavior"):
         assert np.ptp(same["estimate"]) < 1e-9
     assert offrl(line.replace("learner.steps", "learner.stepz"), PLUGINS)[0] == 2
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_loss_of_ones_own_joins_the_leaderboard_and_has_curves(offrl):
+    line = f"run experiment=leaderboard learner=munchausen {FEW_STEPS} instance=garnet seeds=2"
+    assert offrl(f"{line} traced_seeds=1 out=o --config-dir", PLUGINS)[0] == 0
+    assert pd.read_csv("o/results.csv")["score"].notna().tolist() == [True] * 4
+    assert "munchausen" in Path("o/leaderboard.csv").read_text()
+    curves = pd.concat(map(pd.read_csv, Path("o").glob("*/training.csv")))
+    assert curves["gradient_step"].nunique() >= 5
+    assert curves["loss"].notna().all()
+
+
+def test_a_loss_that_bootstraps_reaches_its_own_fixed_point(random_arrays, mdp_file):
+    """Multi-step targets must not pull it toward that of plain Q-learning."""
+
+    class WithBonus(package.NetworkAlgorithm):
+        def targets(self, networks, target, batch):
+            next_q = target.q(batch.next_state).masked_fill(~batch.next_available, -torch.inf)
+            return batch.reward + 1 + batch.discount * next_q.amax(-1)
+
+    arrays = random_arrays(3, discount=0.5) | {
+        "terminal": np.zeros(5, bool),
+        "reward_noise": "none",
+    }
+    learner = WithBonus(hidden=32, gradient_steps=320, weight_decay=0, sparsity=0)
+    job = package.Job(
+        instance=mdp_file(arrays), behavior=package.Uniform(), learner=learner, seeds=1
+    )
+    job = job.model_copy(update={"data": package.Data(size=500, keep_best=0.9999)})  # as episodes
+    row, deviation = package.run(job).iloc[0], float(package.sample(job).reward_moments()[1])
+    assert row["estimate"] == pytest.approx(row["optimal_value"] + deviation / (1 - 0.5), abs=0.1)
+
+
+def test_a_loss_that_mixes_the_seeds_is_refused():
+    class Averaged(package.NetworkAlgorithm):
+        def loss(self, networks, target, batch, y):
+            return super().loss(networks, target, batch, y).mean()
+
+    with pytest.raises(package.InputError, match=r"loss of learner=averaged must be \[D, N\]"):
+        package.run(package.Job(instance=RandomTabular(), learner=Averaged(), seeds=2))
 
 
 def test_logits_are_not_taken_for_probabilities():
@@ -100,7 +141,8 @@ class Scaled(package.Elliptical):
 @pytest.mark.parametrize("learner", [package.Tabular(), package.Linear()])
 def test_fit_saves_a_custom_penalty_and_not_the_models_width(walk_log, learner):
     log = walk_log()
-    log = log.assign(state=log["action"]).filter(regex="^(?!.*state_)") if learner.is_table else log
+    if learner.is_table:
+        log = log.assign(state=log["state_0"].round().astype(int)).filter(regex="^(?!.*state_)")
     own, plain = (
         package.fit(log, learner=learner, penalty=penalty, horizon=4).predict(log)
         for penalty in (Scaled(factor=50, beta=0.02), package.Elliptical(beta=1))
@@ -125,9 +167,7 @@ class MyLinear(package.Linear):
 
 def test_a_subclass_of_linear_is_evaluated_as_linear_is(walk_log):
     own, plain = (
-        package.evaluate(
-            package.fit(walk_log(), learner=learner, horizon=2), walk_log(), replicates=3
-        )
+        package.evaluate(package.fit(walk_log(), learner=learner, horizon=2), walk_log())
         for learner in (MyLinear(), package.Linear())
     )
     assert own.estimate == plain.estimate
@@ -167,17 +207,3 @@ def test_beta_used_repeats_a_result_on_costs_with_the_ridge_that_auto_used(kind)
     again, plain = (run(chosen["beta_used"], ridge_toward=to) for to in ("floor", None))
     assert again[["estimate", "value"]].tolist() == chosen[["estimate", "value"]].tolist()
     assert plain["estimate"] != chosen["estimate"]
-
-
-@pytest.mark.usefixtures("no_figures")
-def test_revisions_never_share_a_folder_or_an_average(offrl):
-    line = (
-        "run instance=random_tabular instance.states=3 instance.horizon=2 learner=neural "
-        "learner.gradient_steps=1 penalty=none seeds=1 out=o learner.revision="
-    )
-    offrl(line + "1")
-    assert "holds revision 1 of learner=neural, so revision 2 goes to" in offrl(line + "2")[2]
-    assert all("already finished" in offrl(line + number)[2] for number in "12")
-    manifests = [json.loads(path.read_text()) for path in sorted(Path("o").glob("*/job.json"))]
-    assert [manifest["revision"] for manifest in manifests] == [1, 2]
-    assert pd.read_csv("o/summary.csv")["seeds"].tolist() == [1, 1]

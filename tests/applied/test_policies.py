@@ -94,11 +94,12 @@ def test_fit_is_the_benchmarks_learner(tmp_path):
 
 
 @pytest.mark.parametrize("timing", [{"horizon": 4}, {"discount": 0.5}])
+@pytest.mark.lengthy
 def test_the_interval_covers_the_true_value_without_being_wide(timing):
     mdp = RandomTabular(states=4, actions=2, **timing).build()
     policy = offrl.fit(instance_log(mdp, offrl.Uniform(), 50, 999, 4), **timing)
     logs = (instance_log(mdp, offrl.Uniform(), 60, seed, 4) for seed in range(60))
-    found = [offrl.evaluate(policy, log, replicates=40) for log in logs]
+    found = [offrl.evaluate(policy, log) for log in logs]
     value = true_value(mdp, policy)
     # 51 of 60 is the 0.1% quantile of a binomial with chance 0.95.
     assert sum(result.low <= value <= result.high for result in found) >= 51
@@ -113,7 +114,7 @@ def test_leaving_the_data_and_shift_are_warned_of():
     narrow = offrl.evaluate(policy, instance_log(mdp, offrl.Habit(optimal=0, epsilon=0), 50, 1))
     assert any("leaves the data" in warning for warning in narrow.warnings)
     assert narrow.low <= true_value(mdp, policy) <= narrow.high
-    thin = offrl.evaluate(policy, instance_log(mdp, offrl.Uniform(), 1000, 2), replicates=5)
+    thin = offrl.evaluate(policy, instance_log(mdp, offrl.Uniform(), 1000, 2))
     assert any("amplify" in warning for warning in thin.warnings)
 
 
@@ -121,11 +122,11 @@ def test_leaving_the_data_and_shift_are_warned_of():
 def test_evaluating_on_vectors(walk_log, learner):
     policy = offrl.fit(walk_log(100), learner=learner, horizon=2, penalty=offrl.NoPenalty())
     log = walk_log(100, seed=1).assign(terminated=False)
-    found = offrl.evaluate(policy, log, replicates=4)
+    found = offrl.evaluate(policy, log)
     # Two steps to the right from x earn (x + 0.5) + (x + 1).
     assert found.estimate == pytest.approx(2 * log["state_0"][::4].mean() + 1.5, abs=0.15)
     one_way = offrl.evaluate(
-        policy, log[log["action"] == 0].assign(step=0, episode=lambda t: t.index), replicates=2
+        policy, log[log["action"] == 0].assign(step=0, episode=lambda t: t.index)
     )
     assert all(word in " ".join(one_way.warnings) for word in ("leaves the data", "amplify"))
 
@@ -140,6 +141,7 @@ def test_a_diverging_evaluation_gives_no_estimate():
     assert "diverged" in " ".join(found.warnings)
 
 
+@pytest.mark.lengthy
 def test_rollouts_agree_with_the_exact_value():
     mdp = FrozenLake(kwargs={"map_name": "4x4"}).build()
     policy = offrl.fit(instance_log(mdp, offrl.EpsilonOptimal(), 300, 0), horizon=100)
@@ -158,7 +160,7 @@ def test_episodes_that_all_end_at_one_step_are_not_pooled():
     log = {name: rng.integers(3, size=1000) for name in ("state", "action")}
     log |= {"episode": np.arange(1000) // 5, "reward": -np.ones(1000), "terminated": step == 4}
     policy = offrl.fit(log, horizon=5, penalty=offrl.NoPenalty())
-    assert policy.value_lower_bound <= -5 == pytest.approx(policy.estimate)
+    assert (policy.value_lower_bound, policy.estimate) == pytest.approx((-5, -5))
     assert offrl.evaluate(policy, log).estimate == pytest.approx(-5)
 
     def is_noticed(log):

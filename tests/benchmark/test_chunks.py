@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import torch_offrl as offrl
-from torch_offrl.benchmark import runner
+from torch_offrl.benchmark import chunks, runner
 
 BETAS = {"beta": ["auto", 0.5]}
 
@@ -27,6 +27,6 @@ def test_rows_do_not_depend_on_the_chunks(monkeypatch, timing, learner, penalty)
         instance=instance, learner=learner, penalty=penalty, seeds=3, data=offrl.Data(size=40)
     )
     together = offrl.run(job)
-    monkeypatch.setattr(runner, "MAX_CHUNK_SEEDS", 1)
+    monkeypatch.setattr(chunks, "MAX_CHUNK_SEEDS", 1)
     assert len(runner.Runner(job).chunks) == 3
     pd.testing.assert_frame_equal(offrl.run(job), together, rtol=1e-9, atol=1e-9)

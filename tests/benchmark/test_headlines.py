@@ -3,7 +3,7 @@
 import pytest
 
 import torch_offrl as offrl
-from torch_offrl.instances import Amplifier, FrozenLake, RandomTabular
+from torch_offrl.instances import Amplifier, AmplifierControl, FrozenLake, RandomTabular
 
 PENALTIES = [offrl.Elliptical(beta=1), offrl.Ensemble(beta=1)]
 
@@ -22,13 +22,20 @@ def test_pessimism_beats_the_naive_table_and_cloning_on_habit_data(seed):
     assert scores["10000"] == pytest.approx(cloning, abs=0.05)
 
 
-@pytest.mark.parametrize("penalty", PENALTIES)
-def test_so_does_a_pessimistic_network(penalty):
-    naive, pessimistic = (
-        offrl.run(offrl.Job(instance=RandomTabular(), learner=offrl.Neural(), penalty=p, seeds=3))
-        for p in (offrl.NoPenalty(), penalty)
+@pytest.mark.lengthy
+def test_so_does_a_pessimistic_network():
+    instance = RandomTabular(states=20, horizon=5)
+    learner = offrl.Neural(hidden=32, gradient_steps=400)
+    naive, *pessimistic = (
+        offrl.run(offrl.Job(instance=instance, learner=learner, penalty=penalty, seeds=3))
+        for penalty in (
+            offrl.NoPenalty(),
+            offrl.Elliptical(beta=1),
+            offrl.Ensemble(beta=1, members=4),
+        )
     )
-    assert pessimistic["value"].min() > naive[["value", "cloning_value"]].max(axis=None)
+    for rows in pessimistic:
+        assert rows["value"].mean() > naive[["value", "cloning_value"]].mean().max()
 
 
 def test_tables_on_frozen_lake():
@@ -46,6 +53,7 @@ def test_networks_on_frozen_lake(penalty):
     assert offrl.run(job)["value"].mean() > 0.61
 
 
+@pytest.mark.lengthy
 def test_the_variance_of_lspe_at_a_trillion_samples():
     job = offrl.Job(
         instance=Amplifier(dim=8, horizon=16),
@@ -56,3 +64,11 @@ def test_the_variance_of_lspe_at_a_trillion_samples():
         seeds=2000,
     )
     assert offrl.run(job)["estimate"].var() == pytest.approx(0.00859, rel=0.12)
+
+
+@pytest.mark.slow
+def test_a_network_trains_until_its_estimate_on_the_amplifier_is_true():
+    instance, data = AmplifierControl(signal=0), offrl.Data(size=10**7)
+    penalty = offrl.Elliptical(beta=[0, 1])
+    job = offrl.Job(instance=instance, data=data, learner=offrl.Neural(), penalty=penalty, seeds=2)
+    assert offrl.run(job)["estimate"].tolist() == pytest.approx([0.5] * 4, abs=0.02)

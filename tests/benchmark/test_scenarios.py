@@ -26,6 +26,10 @@ def test_each_seed_gets_the_results_of_its_own_instance(instance, settings):
     together = rows(instance, 2, 3, instance_per_seed=True)
     seeded = {k: instance.model_copy(update={"seed": instance.seed + k}) for k in (2, 3, 4)}
     apart = pd.concat([rows(own, k, 1) for k, own in seeded.items()], ignore_index=True)
+    is_traced = apart["seed"] < 2 + settings.get("traced_seeds", 1)
+    apart.loc[~is_traced, ["width_rank", "width_coverage", "width_ratio", "mean_penalty"]] = float(
+        "nan"
+    )
     pd.testing.assert_frame_equal(together, apart, atol=1e-8)
     assert together["optimal_value"].nunique() == 3
 
@@ -62,3 +66,14 @@ def test_a_given_policy_collects_the_data_and_scores_start_from_uniform(tmp_path
     assert jobs[0].description() != jobs[1].description()
     with pytest.raises(offrl.InputError, match="behavior=given has an action that is not from"):
         offrl.run(jobs[2])
+
+
+@pytest.mark.parametrize("kind", [RandomTabular, LinearMDP, offrl.instances.Retention])
+def test_a_discount_of_zero_counts_the_first_reward_alone(kind):
+    instance = kind(discount=0)
+    job = offrl.Job(instance=instance, penalty=offrl.NoPenalty(), seeds=1, lower_bound=False)
+    row, mdp = offrl.run(job).iloc[0], instance.build()
+    rewards = mdp.dynamics.mean_rewards(0)
+    assert row["instance.discount"] == 0
+    assert row["optimal_value"] == pytest.approx(float(mdp.initial @ rewards.amax(-1)))
+    assert row["uniform_value"] == pytest.approx(float(mdp.initial @ rewards.mean(-1)))

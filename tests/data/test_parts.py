@@ -35,8 +35,8 @@ def test_the_parts_add_up_to_the_whole(instance, size):
 def test_the_parts_of_gaussian_rewards_are_independent_samples():
     job, scores = offrl.Job(instance=Bandit(actions=2, rare_share=0.5), seeds=2000), []
     for part in split(offrl.sample(job, 80), 0.5):
-        count, total = part.counts[:, 0, 0], part.pair_sums(part.reward_sum)[:, 0, 0]
-        scatter = part.pair_sums(part.reward_square_sum)[:, 0, 0] - total**2 / count
+        count, total = part.counts[:, 0, 0], part.pair_sums(part.log.reward_sum)[:, 0, 0]
+        scatter = part.pair_sums(part.log.reward_square_sum)[:, 0, 0] - total**2 / count
         scores.append(((total - 0.75 * count) / count.sqrt()).numpy())
         assert stats.kstest(scores[-1], "norm").pvalue > 1e-3
         assert stats.kstest(stats.chi2.cdf(scatter, count - 1), "uniform").pvalue > 1e-3

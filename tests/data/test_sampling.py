@@ -4,8 +4,8 @@ import torch
 from scipy import stats
 
 import torch_offrl as offrl
-from torch_offrl.data.count_tables import CountTables
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.dense_counts import DenseCounts
+from torch_offrl.data.sparse_counts import SparseCounts
 from torch_offrl.instances import Bandit, FrozenLake, LinearMDP, Minimax, RandomTabular
 from torch_offrl.mdp.solver import optimal_values, visits
 from torch_offrl.sampling.draws import draw_counts, draw_episodes, following
@@ -20,8 +20,8 @@ def statistics(data):
     tables = [
         last.counts,
         last.target_sums(probe),
-        data.pair_sums(data.reward_square_sum),
-        data.pair_sums(data.reward_sum * data.next_state),
+        data.pair_sums(data.log.reward_square_sum),
+        data.pair_sums(data.log.reward_sum * data.log.next_state),
     ]
     return torch.cat([table.flatten(1) for table in tables], 1).numpy()
 
@@ -39,7 +39,7 @@ def test_counts_and_episodes_agree_in_distribution(kind, random_arrays, mdp_file
     by_counts = list(draw_counts(mdp, following(policy), length, 30, rngs))
     by_episodes = [rows for _, rows in draw_episodes(mdp, policy, length, 30, rngs)]
     first, second = (
-        Transitions.from_rows(mdp.problem, seeds, 30, rows) for rows in (by_counts, by_episodes)
+        SparseCounts.of(mdp.problem, seeds, 30, rows) for rows in (by_counts, by_episodes)
     )
     tests = stats.ks_2samp(statistics(first).round(9), statistics(second).round(9), method="asymp")
     assert tests.pvalue.min() > 1e-3 / len(tests.pvalue)
@@ -66,15 +66,15 @@ def test_dense_tables_agree_with_episodes_in_distribution(size):
     mdp = LinearMDP(states=3, actions=2, dim=3, horizon=3).build()
     source, seeds = offrl.Uniform().source(mdp), range(1000)
     tables = source.draw(size, seeds)
-    assert isinstance(tables, CountTables)
-    listed = Transitions.from_rows(mdp.problem, seeds, size, [tables.rows()])
+    assert isinstance(tables, DenseCounts)
+    listed = SparseCounts.of(mdp.problem, seeds, size, [tables.rows()])
     probe = torch.linspace(-1, 2, 6000).double().view(1000, 2, 3)
     torch.testing.assert_close(tables.target_sums(probe), listed.target_sums(probe))
     torch.testing.assert_close(tables.arrivals(tables.counts), listed.arrivals(tables.counts))
 
     rngs = [np.random.default_rng(seed) for seed in seeds]
     played = [rows for _, rows in draw_episodes(mdp, source.policy, 3, size, rngs)]
-    episodes = Transitions.from_rows(mdp.problem, seeds, size, played)
+    episodes = SparseCounts.of(mdp.problem, seeds, size, played)
     tests = stats.ks_2samp(*(statistics(x).round(9) for x in (listed, episodes)), method="asymp")
     assert tests.pvalue.min() > 1e-3 / len(tests.pvalue)
 
@@ -101,7 +101,7 @@ def test_adaptive_and_filtered_logs_earn_more_than_uniform_ones():
         job = offrl.Job(instance=SMALL, behavior=behavior, data=offrl.Data(**data), seeds=20)
         log = offrl.sample(job, 203)
         assert (log.counts.sum((1, 2)) == 203 * 3).all()
-        return log.pair_sums(log.reward_sum).sum((1, 2)).numpy()
+        return log.pair_sums(log.rows().reward_sum).sum((1, 2)).numpy()
 
     uniform = returns(offrl.Uniform())
     for better in (returns(offrl.Adaptive()), returns(offrl.Uniform(), keep_best=0.3)):

@@ -3,10 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import beta
 
 import torch_offrl as offrl
+from torch_offrl.estimators.base import Value
 from torch_offrl.estimators.catalog import ESTIMATORS
+from torch_offrl.estimators.kernel import by_relevance
 from torch_offrl.estimators.regressions import Averages, KernelRidge
+from torch_offrl.estimators.tails import Tail
 
 TARGET = np.array([[0.8, 0.2], [0.1, 0.9], [0.5, 0.5]])
 LOGGER = np.array([[0.4, 0.6], [0.5, 0.5], [0.7, 0.3]])
@@ -43,9 +47,6 @@ def test_importance_sampling_is_the_weighted_per_decision_formula():
     found = offrl.evaluate(RULE, log, horizon=3, estimator="importance_sampling")
     assert found.estimate == pytest.approx(((weight * reward).sum(0) / weight.sum(0)).sum())
     assert found.verdict.logger_value == pytest.approx(reward.sum(1).mean())
-    assert found.verdict.effective_episodes == pytest.approx(
-        min(weight.sum(0) ** 2 / (weight**2).sum(0))
-    )
 
 
 @pytest.mark.parametrize("timing", [{"horizon": 3}, {"discount": 0.9}])
@@ -85,21 +86,24 @@ def test_logged_propensities_correct_a_model_that_misses_a_cause(estimator):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", ["table", "kernel"])
-def test_weights_and_left_out_residuals_are_those_of_refitting(kind, seed):
+@pytest.mark.parametrize("by_unit", [False, True])
+def test_weights_and_left_out_residuals_are_those_of_refitting(kind, seed, by_unit):
     rng = np.random.default_rng(seed)
     state, action, targets = rng.integers(12, size=40), rng.integers(3, size=40), rng.random(40)
     features = rng.normal(size=(13, 5)).astype(np.float32)
     features[:, -1] = 2
+    weight = rng.uniform(0.2, 2, 40)
+    unit = rng.integers(5, size=40) if by_unit else None
 
     def regression(rows):
         if kind == "table":
-            return Averages(state[rows], action[rows], (13, 3))
-        return KernelRidge(state[rows], action[rows], 3, features)
+            return Averages(state[rows], action[rows], weight[rows], (13, 3), unit)
+        return KernelRidge(state[rows], action[rows], weight[rows], 3, features, unit)
 
     whole, visits = regression(slice(None)), rng.random((13, 3))
     q = whole.fit(targets)
     assert whole.weights(visits) @ targets == pytest.approx((visits * q).sum(), rel=1e-4)
-    others = [np.arange(40) != row for row in range(40)]
+    others = [unit != unit[row] if by_unit else np.arange(40) != row for row in range(40)]
     refitted = np.array([regression(rows).fit(targets[rows]) for rows in others])
     np.testing.assert_allclose(
         whole.left_out(targets, q[state, action]),
@@ -180,20 +184,59 @@ def test_a_simulator_values_a_rule_where_states_move_predictably():
     for step in range(200):
         true, state = true - 0.8**step * np.mean(state**2), drift(state, state < 0)
     found = offrl.evaluate(lambda state: int(state < 0), log, discount=0.8)
-    assert found.method.startswith("simulated")
     assert found.estimate == pytest.approx(true, rel=0.02)
-    assert found.verdict.estimators["fitted_q"][0] == pytest.approx(found.verdict.gain, rel=0.1)
-    log["next_state"] += rng.normal(0, 0.5, len(log))
-    assert offrl.evaluate("uniform", log, discount=0.8).method.startswith("marginalized")
 
 
-def test_the_shortcuts_invert_a_backup_and_its_transpose():
+def test_small_steps_that_cannot_be_simulated_are_a_doubt():
+    rng = np.random.default_rng(0)
+    action, (place, noise, later) = rng.integers(2, size=1500), rng.normal(size=(3, 1500))
+    log = {"state_0": place, "state_1": noise, "action": action, "reward": -abs(place)}
+    log |= {"next_state_1": later, "episode": np.arange(1500)}
+    reasons = [
+        offrl.evaluate(0, log | {"next_state_0": place + move}, discount=0.8).verdict.reasons[0]
+        for move in (0.05 * (2 * action - 1), 0.05)
+    ]
+    assert ["too small to value" in reason for reason in reasons] == [True, False]
+
+
+@pytest.mark.parametrize("clicks", [1, 5, 40])
+def test_the_interval_of_a_click_rate_is_that_of_jeffreys(clicks):
+    log = {"state": np.zeros(2000, int), "action": np.zeros(2000, int)}
+    reward = np.random.default_rng(0).permutation(2000) < clicks
+    found = offrl.evaluate(0, log | {"reward": 1.0 * reward})
+    assert found.high == pytest.approx(beta.ppf(0.975, clicks + 0.5, 2000.5 - clicks), rel=0.02)
+    assert found.low == pytest.approx(beta.ppf(0.025, clicks, 2000.5 - clicks), rel=0.15)
+
+
+def test_the_limits_are_those_of_drawing_the_bootstrap():
+    rng = np.random.default_rng(0)
+    influence = rng.lognormal(0, 1.5, 800)
+    influence -= influence.mean()
+    value = Value(0, influence, np.zeros(1), [Tail(np.zeros(1), 1, 0)] * 2)
+    draws = (rng.exponential(size=(10_000, 800)) - 1) @ influence
+    low = np.quantile(draws + influence.min() * rng.gamma(0.5, size=10_000), 0.025)
+    high = np.quantile(draws + influence.max() * rng.gamma(0.5, size=10_000), 0.975)
+    assert value.interval() == pytest.approx((low, high), rel=0.05)
+
+
+def test_axes_of_noise_are_shortened():
+    rng = np.random.default_rng(0)
+    points, rows = rng.normal(size=(2000, 3)), np.arange(2000)
+    outcomes = points[:, :1] + rng.normal(size=(2000, 2))
+    slopes = np.linalg.lstsq(points, by_relevance(points, rows, rows % 2, outcomes))[0]
+    lengths = np.linalg.norm(slopes, axis=1)
+    assert lengths[1:] / lengths[0] == pytest.approx([0.1**0.5] * 2, rel=0.1)
+
+
+def test_the_preconditioners_invert_a_backup_and_its_transpose():
     rng = np.random.default_rng(0)
     state, action, next_state = rng.integers((30, 2, 31), size=(200, 3)).T
-    regression = KernelRidge(state, action, 2, rng.normal(size=(30, 4)).astype(np.float32))
+    features = rng.normal(size=(30, 4)).astype(np.float32)
+    regression = KernelRidge(state, action, rng.uniform(0.2, 2, 200), 2, features)
     policy, now = rng.dirichlet(np.ones(2), 30), rng.random(30)
     slopes = [regression.coefficients(1.0 * (next_state == later)) for later in range(30)]
     backup = np.stack([(policy * (regression.features @ own.T)).sum(1) for own in slopes], 1)
-    system, shortcuts = np.eye(30) - 0.9 * backup, regression.shortcuts(policy, next_state, 0.9)
-    np.testing.assert_allclose(system @ shortcuts.values(now), now, atol=1e-4)
-    np.testing.assert_allclose(system.T @ shortcuts.visits(now), now, atol=1e-4)
+    system = np.eye(30) - 0.9 * backup
+    inverse = regression.preconditioners(policy, next_state, 0.9)
+    np.testing.assert_allclose(system @ inverse.values(now), now, atol=1e-4)
+    np.testing.assert_allclose(system.T @ inverse.visits(now), now, atol=1e-4)

@@ -110,15 +110,15 @@ def test_mixed_logs_are_cut_off_and_worth_their_two_parts():
     mdp, size = built("Disguised"), 4000
     sampler = offrl.Mixed().source(mdp)
     data = sampler.draw(size, [0])
-    assert data.step.max() == 19
-    assert (data.samples == 1).all()
+    assert data.log.step.max() == 19
+    assert (data.log.samples == 1).all()
     good = float(offrl.policy_value(mdp, offrl.EpsilonOptimal(epsilon=0.1).policy(mdp)))
     habit = offrl.Mixed(optimal=0).source(mdp).behavior_value
     assert habit < good - 1
     assert sampler.behavior_value == pytest.approx(0.2 * good + 0.8 * habit)
     exact = (sampler.distribution()[0] * mdp.dynamics.mean_rewards(0)).sum()
     # A step's reward has a deviation under 0.6, and so an episode's under 20 times that.
-    assert abs(data.reward_sum.sum() / size - exact) < 3 * 12 / size**0.5
+    assert abs(data.log.reward_sum.sum() / size - exact) < 3 * 12 / size**0.5
 
 
 def test_retention_follows_its_description():
@@ -170,3 +170,21 @@ def test_a_move_between_points_is_shared_and_wraps():
 def test_a_faulty_grid_is_refused(change, message):
     with pytest.raises(offrl.InputError, match=message):
         type("Faulty", (Ring,), change | {"__module__": __name__})().build()
+
+
+def test_generated_problems_differ_in_every_trait():
+    traits = [instances.Generated(seed=seed).traits() for seed in range(40)]
+    assert all(len(set(values)) > 1 for values in zip(*traits, strict=True))
+
+
+@pytest.mark.parametrize("seed", [6, 12])  # in two dimensions and in three
+def test_a_generated_problem_has_its_traits_and_its_exact_value(seed):
+    instance = instances.Generated(seed=seed)
+    mdp, traits, returns = instance.build(), instance.traits(), np.zeros(4000)
+    assert mdp.problem.observations.shape[1] == traits.dim + traits.irrelevant
+    assert mdp.problem.actions == traits.actions
+    assert torch.equal(mdp.dynamics.next_state, instance.build().dynamics.next_state)
+    policy = offrl.EpsilonOptimal(epsilon=0).policy(mdp)
+    for step, (alive, rows) in enumerate(draw_episodes(mdp, policy, 200, 4000, [stream("test")])):
+        returns[alive] += 0.95**step * rows.reward_sum
+    assert abs(returns.mean() - optimal_values(mdp).start) < 3 * returns.std() / 4000**0.5

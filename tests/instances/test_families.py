@@ -7,7 +7,9 @@ import torch_offrl as offrl
 from torch_offrl import instances
 from torch_offrl.mdp.solver import optimal_values, values_of
 
-BUILT_IN = [getattr(instances, name)() for name in instances.__all__ if name != "MDPFile"]
+BUILT_IN = [
+    getattr(instances, name)() for name in instances.__all__ if name not in ("MDPFile", "LQR")
+]
 
 
 def random_policy(mdp, seed):
@@ -94,7 +96,7 @@ def test_every_q_function_is_linear_in_features_of_norm_at_most_one(name):
 
 def test_gridworld_data_stays_in_the_corridor():
     data = offrl.sample(offrl.Job(instance=instances.Gridworld()))
-    assert (data.next_state // 10 - data.next_state % 10).abs().max() == 1
+    assert abs(data.log.next_state // 10 - data.log.next_state % 10).max() == 1
 
 
 def test_successors_are_distinct():

@@ -12,10 +12,9 @@ from scipy.special import logsumexp, softmax
 import torch_offrl as offrl
 from torch_offrl.algorithms.cql import conservative_q
 from torch_offrl.algorithms.spibb import bootstrapped
-from torch_offrl.data.minibatches import Batch
-from torch_offrl.instances import RandomTabular
+from torch_offrl.instances import Generated, RandomTabular
 
-ROWS, ACTIONS = 40, 4
+ROWS, ACTIONS, UNIT = 40, 4, 0.4
 BASELINES = [
     offrl.Cloning,
     offrl.BCQ,
@@ -28,91 +27,151 @@ BASELINES = [
 ]
 
 
-def huber(error):
-    return error**2 / 2 if abs(error) < 1 else abs(error) - 0.5
-
-
 def cross_entropy(logits, action):
     return logsumexp(logits) - logits[action]
 
 
-def cql_loss(now, later, target_now, target_later, action, reward, discount, offered):
-    best = max(np.flatnonzero(offered), key=lambda a: later[0][a])
-    target = reward + discount * target_later[0][best]
-    return huber(now[0][action] - target) + 0.7 * cross_entropy(now[0], action)
+# Each takes the trained and the target networks' outputs, by name, in the next state.
+def dqn_value(online, target, offered):
+    return target["q"][max(np.flatnonzero(offered), key=lambda a: online["q"][a])]
 
 
-def bcq_loss(now, later, target_now, target_later, action, reward, discount, offered):
-    chances = softmax(later[1])
+def cql_value(online, target, offered):
+    return target["q"][offered].max()
+
+
+def bcq_value(online, target, offered):
+    chances = softmax(online["logger"])
     allowed = [a for a in np.flatnonzero(offered) if chances[a] / chances.max() >= 0.3]
-    best = max(allowed, key=lambda a: later[0][a], default=offered.argmax())
-    imitation = cross_entropy(now[1], action) + 0.01 * np.mean(now[1] ** 2)
-    return huber(now[0][action] - reward - discount * target_later[0][best]) + imitation
+    return target["q"][max(allowed, key=lambda a: online["q"][a], default=offered.argmax())]
 
 
-def iql_loss(now, later, target_now, target_later, action, reward, discount, offered):
-    advantage = target_now[0][action] - now[1].mean()
-    value = (0.7 if advantage > 0 else 0.3) * advantage**2
-    actor = min(np.exp(3 * advantage), 100) * cross_entropy(now[2], action)
-    return huber(now[0][action] - reward - discount * later[1].mean()) + value + actor
+def iql_value(online, target, offered):
+    return online["v"]
 
 
-def one_step_loss(now, later, target_now, target_later, action, reward, discount, offered):
-    value = softmax(target_later[1][offered]) @ target_later[0][offered]
-    return huber(now[0][action] - reward - discount * value) + cross_entropy(now[1], action)
+def one_step_value(online, target, offered):
+    return softmax(target["logger"][offered]) @ target["q"][offered]
 
 
-def spibb_loss(now, later, target_now, target_later, action, reward, discount, offered):
-    q, logger = target_later[0][offered], softmax(target_later[1][offered])
+def spibb_value(online, target, offered):
+    q, logger = target["q"][offered], softmax(target["logger"][offered])
     known = np.flatnonzero(offered) < 2
-    value = logger[~known] @ q[~known] + (
-        logger[known].sum() * q[known].max() if known.any() else 0
-    )
-    return huber(now[0][action] - reward - discount * value) + cross_entropy(now[1], action)
+    return logger[~known] @ q[~known] + (logger[known].sum() * q[known].max() if known.any() else 0)
 
 
-def cloning_loss(now, later, target_now, target_later, action, reward, discount, offered):
-    return cross_entropy(now[0], action)
+# And each of these takes them in the row's own state.
+def squared(online, target, action, y):
+    return (online["q"][action] - y) ** 2
+
+
+def cql_loss(online, target, action, y):
+    q = online["q"] / UNIT
+    return UNIT**2 * ((q[action] - y / UNIT) ** 2 / 2 + 0.7 * (logsumexp(q) - q[action]))
+
+
+def cloning_loss(online, target, action, y):
+    return cross_entropy(online["logger"], action)
+
+
+def with_cloning(*row):
+    return squared(*row) + cloning_loss(*row)
+
+
+def bcq_loss(online, *rest):
+    return with_cloning(online, *rest) + 0.01 * np.mean(online["logger"] ** 2)
+
+
+def iql_loss(online, target, action, y):
+    advantage = min(target["q"][0, action], target["q"][1, action]) - online["v"]
+    value = (0.7 if advantage > 0 else 0.3) * advantage**2
+    actor = min(np.exp(3 * advantage / UNIT), 100) * cross_entropy(online["actor"], action)
+    return (online["q"][0, action] - y) ** 2 + (online["q"][1, action] - y) ** 2 + value + actor
+
+
+class Lookups:
+    """Networks whose outputs in each state are random, and fixed."""
+
+    def __init__(self, rng, critics):
+        shapes = {"q": (*critics, ACTIONS), "logger": (ACTIONS,), "actor": (ACTIONS,), "v": ()}
+        self.tables = {name: rng.normal(size=(2 * ROWS, *shape)) for name, shape in shapes.items()}
+        self.tables["known"] = np.tile(np.arange(ACTIONS) < 2, (2 * ROWS, 1))
+
+    def __getattr__(self, name):
+        table = torch.from_numpy(self.tables[name])
+        return lambda states: table[states].movedim(1, 2 if table.ndim == 3 else 1)
+
+    def unit(self):
+        return torch.tensor([[UNIT]], dtype=torch.float64)
+
+    def at(self, state):
+        return {name: table[state] for name, table in self.tables.items()}
 
 
 @pytest.mark.parametrize(
-    ("learner", "copies", "reference"),
+    ("learner", "value", "loss"),
     [
-        (offrl.CQL(weight=0.7), 1, cql_loss),
-        (offrl.BCQ(), 2, bcq_loss),
-        (offrl.IQL(), 3, iql_loss),
-        (offrl.OneStep(), 2, one_step_loss),
-        (offrl.SPIBB(), 2, spibb_loss),
-        (offrl.Cloning(), 1, cloning_loss),
+        (offrl.DQN(), dqn_value, squared),
+        (offrl.CQL(weight=0.7), cql_value, cql_loss),
+        (offrl.BCQ(), bcq_value, bcq_loss),
+        (offrl.IQL(), iql_value, iql_loss),
+        (offrl.OneStep(), one_step_value, with_cloning),
+        (offrl.SPIBB(), spibb_value, with_cloning),
+        (offrl.Cloning(), None, cloning_loss),
     ],
 )
-def test_each_loss_equals_its_definition(learner, copies, reference):
+def test_each_backup_and_loss_equals_its_definition(learner, value, loss):
     rng = np.random.default_rng(0)
-    online, target = rng.normal(size=(2, copies, 2 * ROWS, ACTIONS))
-    action, reward = rng.integers(ACTIONS, size=ROWS), rng.normal(size=ROWS)
-    discount, offered = 0.9 * (rng.random(ROWS) < 0.8), rng.random((ROWS, ACTIONS)) < 0.7
-    offered[np.arange(ROWS), action] = True
-    state = np.arange(ROWS)
-    columns = 0 * state, state, action, reward, state + ROWS, discount, offered | True, offered
-    batch = Batch(*(torch.from_numpy(column)[None] for column in columns))
+    online, target = (Lookups(rng, (2,) * (learner.name == "iql")) for _ in range(2))
+    state, action, y = np.arange(ROWS), rng.integers(ACTIONS, size=ROWS), rng.normal(size=ROWS)
+    offered = (rng.random((ROWS, ACTIONS)) < 0.7) | (action[:, None] == np.arange(ACTIONS))
+    given = {"state": state, "next_state": state + ROWS, "action": action}
+    given |= {"available": offered | True, "next_available": offered}
+    tensors = {name: torch.from_numpy(column)[None] for name, column in given.items()}
+    batch = offrl.Batch(**dict.fromkeys(offrl.Batch._fields) | tensors)
 
-    class Lookup:
-        def __init__(self, table):
-            self.table, self.networks = torch.from_numpy(table), self
+    expected = [loss(online.at(i), target.at(i), action[i], y[i]) for i in state]
+    found = learner.loss(online, target, batch, torch.from_numpy(y)[None])
+    np.testing.assert_allclose(found[0], expected, 1e-6)
+    if value:
+        expected = [value(online.at(i + ROWS), target.at(i + ROWS), offered[i]) for i in state]
+        np.testing.assert_allclose(learner.next_values(online, target, batch)[0], expected, 1e-5)
 
-        def __call__(self, states, step):
-            return self.table[:, states]
 
-        def is_known(self, states):
-            return (torch.arange(ACTIONS) < 2).expand(*states.shape, -1)
+@pytest.mark.parametrize(
+    "kind", [offrl.DQN, offrl.BCQ, offrl.CQL, offrl.IQL, offrl.OneStep, offrl.SPIBB]
+)
+@pytest.mark.lengthy
+def test_a_rare_reward_counts_in_full(kind):
+    """One action pays 1 a tenth of the time, and the other 0.05. Huber's loss picks the second."""
+    rng, rows = np.random.default_rng(0), 10_000
+    action, states = rng.integers(2, size=rows), rng.normal(size=(rows, 3))
+    reward = np.where(action, rng.random(rows) < 0.1, 0.05)
+    learner = kind(hidden=16, gradient_steps=240)
+    log = {"state": states, "action": action, "reward": reward}
+    found = offrl.fit(log, learner=learner, verdict=False).predict(states[:500])
+    assert found["action"].mean() >= 0.95
 
-    expected = [
-        reference(*(t[:, i + k] for t in (online, target) for k in (0, ROWS)), *row)
-        for i, row in enumerate(zip(action, reward, discount, offered, strict=True))
-    ]
-    np.testing.assert_allclose(
-        learner.loss(Lookup(online), Lookup(target), batch)[0], expected, 1e-6
-    )
+
+@pytest.mark.lengthy
+def test_iql_reaches_a_goal_from_a_noisy_log():
+    """With multi-step targets, its V collapses and it is no better than uniform play."""
+    instance, learner = Generated(seed=28), offrl.IQL(hidden=32, gradient_steps=800)
+    job = offrl.Job(instance=instance, learner=learner, seeds=1, lower_bound=False, traced_seeds=0)
+    assert offrl.run(job)["score"].item() > 0.8
+
+
+@pytest.mark.parametrize("kind", [offrl.CQL, offrl.IQL])
+@pytest.mark.lengthy
+def test_a_weight_means_the_same_to_a_table_and_a_network(kind):
+    """Episodes end at random, so a target varies many times as much as a reward does."""
+    rng, rows = np.random.default_rng(0), 20_000
+    action, state = (rng.random(rows) < 0.2).astype(int), np.zeros(rows, int)
+    log = {"state": state, "action": action, "reward": 2.0 + action, "next_state": state}
+    log["terminated"] = rng.random(rows) < 0.2
+    for learner in (kind(), kind(model="neural", hidden=8, gradient_steps=300)):
+        policy = offrl.fit(log, learner=learner, discount=0.9, verdict=False)
+        assert policy.predict([0])["action"].item() == 1
 
 
 @pytest.mark.parametrize("weight", [0.05, 1, 20])
@@ -170,6 +229,20 @@ def test_tables_on_a_bandit_with_one_lucky_rare_arm(learner, chances):
         learner=learner,
     )
     np.testing.assert_allclose(policy.decide(np.array([0]), np.array([0])).probability[0], chances)
+
+
+@pytest.mark.parametrize(
+    ("names", "chosen"),
+    [
+        ({"learner": "cloning"}, 0),
+        ({"learner": "bcq"}, 1),
+        ({"learner": "tabular", "penalty": "none"}, 2),
+    ],
+)
+def test_fit_takes_the_commands_names(names, chosen):
+    action = np.repeat([0, 1, 2], [30, 18, 2])
+    log = {"state": 0 * action, "action": action, "reward": action}
+    assert offrl.fit(log, verdict=False, **names).predict([0])["action"].item() == chosen
 
 
 @pytest.mark.parametrize("timing", [{"horizon": 3}, {"discount": 0.8}])

@@ -5,7 +5,7 @@ from scipy import stats
 
 import torch_offrl as offrl
 from torch_offrl import instances
-from torch_offrl.estimators.bound import greatest_luck
+from torch_offrl.estimators.bound import winners_curse
 
 TABLE, LINEAR = offrl.Tabular(), offrl.Linear()
 CASES = [
@@ -44,7 +44,7 @@ def test_actions_that_the_policy_never_takes_do_not_loosen_the_bound():
     rewards = np.random.default_rng(0).random(100)
     log = {"state": np.zeros(100, int), "action": np.zeros(100, int), "reward": rewards}
     offered = log | {"available": ["|".join(map(str, range(50)))] * 100}
-    alone, among_many = (offrl.fit(each, verdict=False) for each in (log, offered))
+    alone, among_many = (offrl.fit(each) for each in (log, offered))
     assert 0.4 < alone.value_lower_bound == pytest.approx(among_many.value_lower_bound)
 
 
@@ -77,8 +77,8 @@ def test_where_the_data_cannot_tell_it_is_the_least_possible_value(instance):
     assert rows["value_lower_bound"].dropna().unique().tolist() == [least]
 
 
-def test_luck_is_the_mean_of_a_gaussians_top_share():
+def test_the_winners_curse_is_the_mean_of_a_gaussians_top_share():
     counts = torch.tensor([[[29.5, 9.5]]]).double()  # once smoothed and squared, 9 to 1
-    luck = greatest_luck(counts, torch.ones(1, 2, dtype=torch.bool)).flatten()
+    bias = winners_curse(counts, torch.ones(1, 2, dtype=torch.bool)).flatten()
     expected = [stats.truncnorm(stats.norm.isf(p), np.inf).mean() for p in (0.9, 0.1)]
-    np.testing.assert_allclose(luck, expected)
+    np.testing.assert_allclose(bias, expected)

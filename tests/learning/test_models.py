@@ -3,14 +3,13 @@ import pytest
 import torch
 
 import torch_offrl as offrl
-from torch_offrl.algorithms.value_iteration import ValueIteration
 from torch_offrl.instances import Gridworld, LinearMDP, RandomTabular
 from torch_offrl.models.covariance import Covariance, second_moment
 from torch_offrl.models.features import FourierFeatures
 
 
 def last_estimate(data, learner, penalty):
-    return list(ValueIteration(data, learner, penalty))[-1]
+    return list(learner.begin_fit(data, penalty))[-1]
 
 
 def test_ridge_zero_is_the_minimum_norm_solution():
@@ -28,9 +27,9 @@ def test_observations_get_one_block_and_a_constant_per_action():
     estimate = last_estimate(data, offrl.Linear(ridge=0.5), offrl.Elliptical(beta=2))
     inputs = np.c_[data.problem.observations, np.ones(16)]
     features = np.stack([np.kron(np.eye(4)[a], inputs[s]) for s in range(16) for a in range(4)])
-    rows = features[data.pair.numpy()]
-    inverse = np.linalg.inv(rows.T * data.samples.numpy() @ rows + 0.5 * np.eye(12))
-    fitted = features @ inverse @ rows.T @ data.reward_sum.numpy()
+    rows = features[data.log.pair]
+    inverse = np.linalg.inv(rows.T * data.log.samples @ rows + 0.5 * np.eye(12))
+    fitted = features @ inverse @ rows.T @ data.log.reward_sum
     np.testing.assert_allclose(estimate.regression.flatten(), fitted, atol=1e-12)
     widths = np.sqrt(np.einsum("nd,de,ne->n", features, inverse, features))
     np.testing.assert_allclose(estimate.penalty.flatten(), 2 * widths)
@@ -54,28 +53,44 @@ def test_fourier_features_approximate_the_gaussian_kernel():
     torch.testing.assert_close(features @ features.T, kernel, atol=4.5 / count**0.5, rtol=0)
 
 
-@pytest.mark.parametrize("batch_size", [256, 4])
-def test_gradient_descent_reaches_the_least_squares_fit(batch_size):
+def test_gradient_descent_reaches_the_least_squares_fit():
     instance = RandomTabular(states=6, actions=2, horizon=1, reward_shift=1000)
-    data = offrl.sample(offrl.Job(instance=instance, behavior=offrl.Uniform(), seeds=2), 10**4)
+    data = offrl.sample(offrl.Job(instance=instance, behavior=offrl.Uniform(), seeds=2), 10**6)
     means = last_estimate(data, offrl.Tabular(ridge=0), offrl.NoPenalty()).q
 
     def error(steps):
-        learner = offrl.Neural(gradient_steps=steps, batch_size=batch_size)
+        learner = offrl.Neural(hidden=16, gradient_steps=steps)
         return (last_estimate(data, learner, offrl.NoPenalty()).q - means).abs().max()
 
-    assert error(100) < 0.02 < error(1)
+    assert error(400) < 0.02 < error(1)
 
 
-def test_a_networks_width_comes_from_its_last_hidden_layer():
+def test_a_networks_width_is_elliptical_in_its_frozen_features():
     data = offrl.sample(offrl.Job(instance=RandomTabular(states=6, horizon=1), seeds=1), 40)
-    fit = ValueIteration(data, offrl.Neural(hidden=(5, 4), ridge=0.1), offrl.Elliptical(beta=1))
-    (estimate,) = fit
-    hidden = fit.model.networks.hidden(torch.eye(6)[None])[0].detach().double().numpy()
-    for action in range(8):
-        gram = hidden.T * data.counts[0, :, action].numpy() @ hidden + 0.1 * np.eye(4)
-        width = np.sqrt((hidden @ np.linalg.inv(gram) * hidden).sum(1))
-        np.testing.assert_allclose(estimate.penalty[0, 0, :, action], width, rtol=1e-6)
+    learner = offrl.Neural(hidden=(5, 4), ridge=0.1, gradient_steps=8)
+    fit = learner.begin_fit(data, offrl.Elliptical(beta=2))
+    (estimate,), rule = fit, fit.rule()
+    features = rule.coverage.width.features(
+        rule.scaling.inputs(data.problem.inputs, torch.tensor(0))[0]
+    )
+    psi, noise = features[0, :, 0].numpy(), rule.coverage.width.noise(features[:, :, 0])[0].numpy()
+    for action, counts in enumerate(data.counts[0].T.numpy()):
+        gram = psi.T * counts @ psi + 0.1 * np.eye(psi.shape[1])
+        width = np.sqrt((psi @ np.linalg.inv(gram) * psi).sum(1))
+        expected = 2 * rule.scaling.deviation.item() * np.hypot(noise, width) * width
+        # Its own counts come from 2,048 evenly spaced draws of the 40 rows, so 51 +- 2 of each.
+        np.testing.assert_allclose(estimate.penalty[0, 0, :, action], expected, rtol=0.04)
+
+
+@pytest.mark.parametrize("learner", [offrl.Tabular(), offrl.Neural(hidden=4, gradient_steps=8)])
+def test_a_relative_penalty_spares_each_states_least_uncertainty(learner):
+    data = offrl.sample(offrl.Job(instance=RandomTabular(states=6, horizon=1), seeds=1))
+    whole, relative = (
+        last_estimate(data, learner, offrl.Elliptical(beta=3, relative=flag)).penalty
+        for flag in (None, True)
+    )
+    assert whole.min() > 0.1
+    torch.testing.assert_close(relative, whole - whole.amin(-1, keepdim=True), atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("penalty", [offrl.NoPenalty(), offrl.Elliptical(), offrl.Ensemble()])

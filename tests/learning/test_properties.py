@@ -11,7 +11,7 @@ from torch_offrl.algorithms.value_iteration import ValueIteration
 from torch_offrl.instances import LinearMDP, RandomTabular
 from torch_offrl.mdp.solver import occupancy
 
-TINY_NETWORK = offrl.Neural(hidden=(8, 8), gradient_steps=5)
+TINY_NETWORK = offrl.Neural(hidden=(8, 8), gradient_steps=8, steps_per_backup=2, batch_size=64)
 LEARNERS = [offrl.Tabular(), offrl.Linear(), TINY_NETWORK]
 PENALTIES = [offrl.NoPenalty(), offrl.Elliptical(beta=[0.3, 2]), offrl.Ensemble(beta=[0.3, 2])]
 SEPARATE = offrl.Ensemble(beta=[0.3, 2], members=3, shared_targets=False)
@@ -81,10 +81,9 @@ def test_relabelling_actions_changes_no_value(
     for order in ([0, 1, 2], [2, 0, 1]):
         per_action = arrays.keys() & {"transitions", "rewards", "available", "features"}
         instance = mdp_file(arrays | {name: arrays[name][:, order] for name in per_action})
-        columns = ("step", "state", "next_state", "terminated")
-        log = pd.DataFrame({name: getattr(data, name).numpy() for name in columns})
-        log = log.assign(episode=log.index, action=np.argsort(order)[data.action.numpy()])
-        log.assign(reward=data.reward_sum.numpy()).to_csv(tmp_path / "log.csv")
+        log = data.table()[["step", "state", "action", "next_state", "terminated"]]
+        log = log.assign(episode=log.index, action=np.argsort(order)[log["action"]])
+        log.assign(reward=data.log.reward_sum).to_csv(tmp_path / "log.csv")
         job = offrl.Job(
             instance=instance,
             data=offrl.Data(path=tmp_path / "log.csv"),
@@ -147,7 +146,7 @@ def test_no_tensor_is_made_on_the_default_device(instance, learner, penalty):
         expected = runner.run(runner.chunks[0]).rows
         data = runner.sample(*runner.chunks[0])
         fresh = Runner(runner.job)
-        _ = fresh.scenario.sampler.behavior_value
+        _ = fresh.collector.scenarios(data.size, data.seeds)[0].sampler.behavior_value
         with torch.device("meta"):
             found = fresh.fit_and_score(data).rows
         pd.testing.assert_frame_equal(found, expected)

@@ -49,7 +49,7 @@ def test_a_large_weight_clones_and_endless_data_gives_the_optimum():
         ({}, "shrinkage"),
         ({"penalty": offrl.Auto(beta=1)}, "elliptical"),
         ({"penalty": offrl.Auto(beta=[0, "auto"])}, "elliptical"),
-        ({"learner": offrl.Tabular(ridge=1)}, "elliptical"),
+        ({"learner": offrl.Tabular(ridge=1)}, "shrinkage"),
         ({"learner": offrl.Linear()}, "elliptical"),
         ({"task": "evaluation"}, "elliptical"),
         ({"learner": offrl.CQL()}, "none"),

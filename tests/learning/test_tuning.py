@@ -74,7 +74,7 @@ def test_the_recorded_beta_repeats_the_fit_whatever_the_batch(learner):
         np.testing.assert_allclose(offrl.run(alone)[columns].iloc[0], list(together[columns]))
 
 
-def test_features_that_are_all_zero_do_not_blind_the_judge():
+def test_features_that_are_all_zero_do_not_blind_the_choice():
     for signal in (0, 1):
         job = offrl.Job(instance=AmplifierControl(signal=signal), learner=offrl.Linear(), seeds=10)
         assert offrl.run(job)["suboptimality"].max() == pytest.approx(0, abs=1e-9)
@@ -99,9 +99,11 @@ def test_an_evaluation_gets_no_penalty():
 
 def test_constant_rewards_still_give_a_policy():
     data = offrl.sample(offrl.Job(instance=RandomTabular(states=5, horizon=2), seeds=1), 10)
-    zeros = dict.fromkeys(("reward_sum", "reward_square_sum"), 0 * data.reward_sum)
+    zeros = dict.fromkeys(("reward_sum", "reward_square_sum"), 0 * data.log.reward_sum)
     policy = offrl.fit_policy(
-        dataclasses.replace(data, **zeros), offrl.Tabular(), offrl.Elliptical()
+        dataclasses.replace(data, log=data.log._replace(**zeros)),
+        offrl.Tabular(),
+        offrl.Elliptical(),
     )
     seen = data.counts[0].sum(-1) > 0
     assert (policy[0, 0, 0] * (data.counts[0] > 0)).sum(-1)[seen].eq(1).all()

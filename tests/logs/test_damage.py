@@ -51,12 +51,16 @@ def claiming(name, key, shape):
 @pytest.mark.parametrize(
     ("name", "write", "reason"),
     [
-        ("log.pkl", written(pickle.dumps({})), "a pickle"),
-        ("log.xlsx", lambda name: claiming(name, "sheet", (1,)), "a zip archive"),
-        ("log.npy", lambda name: np.save(name, [1]), "a single NumPy array"),
-        ("log.feather", ROW.to_feather, "a Feather file"),
-        ("log.db", lambda name: ROW.to_sql("log", sqlite3.connect(name)), "SQLite"),
-        ("log.csv", written(gzip.compress(b"state")), "gzip; end its name with .gz"),
+        ("log.pkl", written(pickle.dumps({})), "Pickles are never loaded"),
+        ("log.xlsx", lambda name: claiming(name, "sheet", (1,)), "not UTF-8 text; save it as"),
+        ("log.npy", lambda name: np.save(name, [1]), "not UTF-8 text; save it as"),
+        ("log.feather", ROW.to_feather, "not UTF-8 text; save it as"),
+        (
+            "log.db",
+            lambda name: ROW.to_sql("log", sqlite3.connect(name)),
+            "not UTF-8 text; save it as",
+        ),
+        ("log.csv", written(gzip.compress(b"state")), ".csv.gz if it is compressed"),
         ("log.csv.gz", written(b"state,action"), "cannot be read: .*zlib"),
         ("log.txt", lambda name: np.savetxt(name, np.eye(3)), "no header.*columns.header"),
         ("log.h5", lambda name: hdf5(name, states=[1], actions=[0]), "no reward column"),
@@ -97,7 +101,7 @@ def test_a_small_file_that_unpacks_past_the_memory_limit(monkeypatch):
         file.create_dataset("observations", (10**12,), chunks=(1000,), dtype=float)
     monkeypatch.setattr("torch_offrl.memory.memory_allowance", lambda: 10**7)
     for name in (*rows, "log.npz", "log.parquet", "log.h5"):
-        with pytest.raises(offrl.InputError, match=r"needs at least .* GB of memory"):
+        with pytest.raises(offrl.InputError, match=r"needs about .* GB of memory"):
             read_log(name, Columns())
 
 

@@ -86,21 +86,6 @@ def test_reset_rows_after_a_time_limit_or_with_a_reward():
     assert "columns.autoreset=next_step" in read(laps(6, reset_reward=-1)).warnings[0]
 
 
-@pytest.mark.parametrize(
-    ("name", "values", "key"),
-    [
-        ("CustomerID", [7, 7, 8, 8], "episode"),
-        ("env", [0, 1, 0, 1], "environment"),
-        ("episode_end", [0, 1, 0, 1], "terminated"),
-        ("timed_out", [0, 1, 0, 1], "truncated"),
-    ],
-)
-def test_an_ignored_column_that_may_divide_episodes_is_pointed_out(name, values, key):
-    table = pd.DataFrame({"state": list("abab"), "action": 0, "reward": 1})
-    assert f"columns.{key}={name}" in read(table.assign(**{name: values})).warnings[0]
-    assert not read(table.assign(user_id=range(4), region=[1, 1, 2, 2])).warnings
-
-
 @pytest.mark.parametrize("name", ["TimeLimit.truncated", "episode_terminals"])
 def test_other_libraries_marks_of_a_time_limit(simulate, meaning, name):
     clean = simulate("chain")

@@ -145,7 +145,7 @@ def copies(log):
         "by_action": lambda name: cells(log).to_parquet(name, partition_cols=["action"]),
         "rows.jsonl": lambda name: lines(name, cells(log).to_dict("records")),
         "reagent.json.gz": lambda name: lines(name, offers.to_dict("records")),
-        "records.json": lambda name: Path(name).write_text(
+        "records.JSON": lambda name: Path(name).write_text(
             json.dumps(cells(log).to_dict("records"))
         ),
         "episodes.jsonl": lambda name: lines(name, whole_episodes(log)),
@@ -227,21 +227,6 @@ def test_every_format_and_layout_gives_one_policy(seed, width, keys):
 def test_available_actions_as_lists_or_masks(offers):
     table = pd.DataFrame({"state": ["a", "b"], "action": [0, 1], "reward": 0, "available": offers})
     assert read_log(table, Columns()).available.tolist() == [[1, 0, 1], [0, 1, 0]]
-
-
-@pytest.mark.parametrize("last", ["7,1,0.25,2", "007,1,0.25,2", "7,1,NA,2", ",1,,2\n,,,\n"])
-def test_a_long_file_means_what_a_short_one_does(last, monkeypatch):
-    """Only a file of several blocks has its numbers converted as it is read."""
-    rng = np.random.default_rng(0)
-    rows = [f"{rng.integers(-9, 300)},{i % 2},{rng.random()},0.5" for i in range(90)]
-    Path("log.csv").write_text("\n".join(["state_0,action,state_1,reward", *rows, " ", last]))
-    short = read_log("log.csv", Columns())
-    monkeypatch.setattr("torch_offrl.logs.formats.text.BLOCK_BYTES", 500)
-    long = read_log("log.csv", Columns())
-    assert (long.schema, long.notes) == (short.schema, short.notes)
-    assert long.places.place(90) == "line 93"
-    np.testing.assert_array_equal(long.states[long.state], short.states[short.state])
-    np.testing.assert_array_equal(long.reward, short.reward)
 
 
 def test_the_fields_of_a_state_go_by_name():

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,7 +40,10 @@ def test_overlap_tells_a_random_logger_from_a_fixed_rule(decimals):
         ({"action": 0}, "only one action"),
         ({"state_1": 3}, "never change: state_1"),
         ({"state_1": lambda t: t["reward"]}, "equal the reward: state_1"),
-        ({"state_1": lambda t: "u" + t.index.astype(str)}, "look like ids: state_1"),
+        (
+            {"state_1": lambda t: "u" + t.index.astype(str)},
+            "identifiers were left out of the state (state_1)",
+        ),
         ({"propensity": 0.1}, "imply 10 actions"),
     ],
 )
@@ -46,3 +52,20 @@ def test_suspicious_things(change, finding):
     table = pd.DataFrame(rng.random((200, 3)), columns=["state_0", "state_1", "reward"])
     table = table.assign(action=rng.integers(2, size=200), propensity=0.5).assign(**change)
     assert finding in inspect_log(table).partition("Suspicious")[2]
+
+
+def test_it_loads_nothing_heavy(cases):
+    line = ["inspect", str(cases / "audits/clean.csv"), "discount=0.9", "columns.state=[state]"]
+    program = f"import sys; from torch_offrl.app.cli import main; main({line}); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "1,347 rows" in done.stdout
+    assert not {"torch", "scipy", "hydra", "matplotlib", "h5py"} & set(done.stdout.split())
+
+
+def test_a_learner_decides_whether_numbers_are_labels(offrl):
+    table = pd.DataFrame({"state": [0.5, 1.5], "action": 0, "reward": 1})
+    table.to_csv("log.csv")
+    assert "2 distinct vectors" in offrl("inspect log.csv")[1]
+    assert "2 labels" in offrl("inspect log.csv learner=tabular")[1]
+    assert "2 labels" in inspect_log(table, learner="tabular")
+    assert "did you mean state" in offrl("inspect log.csv columns.sate=x")[2]

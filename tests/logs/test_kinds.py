@@ -161,7 +161,7 @@ def test_large_numbers_stay_apart(offset, tmp_path):
     fitted = offrl.fit(tmp_path / "log.csv", **EXACT)
     assert fitted.predict(table.iloc[1:3])["action"].tolist() == [0, 1]
     raw = torch.tensor(table.iloc[1:3, :2].to_numpy())
-    assert fitted.module.encode(raw)[:, 0].tolist() == pytest.approx([-1, 1])
+    assert 1.4 < fitted.module.encode(raw)[:, 0].diff() < 2.9  # two deviations, to a power of 2
 
 
 @pytest.mark.slow
@@ -180,10 +180,18 @@ def test_large_numbers_stay_apart_in_a_network_and_its_export(tmp_path):
         assert q.diagonal().tolist() == pytest.approx(found["q"].tolist(), abs=1e-5)
 
 
-def test_neighbors_that_a_wide_range_hides_are_warned_of():
-    table = pd.DataFrame({"state_0": [0, 2**24, 2**24 + 1] * 2, "state_1": 0.5})
-    log = read_log(table.assign(action=0, reward=1), Columns())
-    assert "columns.categorical=[state_0]" in log.warnings[0]
+@pytest.mark.parametrize(
+    "codes", [["1", "2", "1 or 2"], ["1.5", "2.5", "1.5 or 2.5"], [*map(str, range(150)), "1 or 2"]]
+)
+def test_codes_with_some_text_among_them_are_a_category(codes):
+    table = pd.DataFrame({"state_0": codes * 10, "state_1": 0.5, "action": 0, "reward": 1})
+    assert set(read_log(table, Columns()).schema.state[0].categories) == set(codes)
+
+
+def test_a_damaged_measurement_is_refused_and_is_no_category():
+    table = pd.DataFrame({"state": [*np.arange(30) / 7, "#REF!"], "action": 0, "reward": 1})
+    with pytest.raises(offrl.InputError, match=r"row 30: state '#REF!'.*columns.categorical"):
+        read_log(table, Columns())
 
 
 @pytest.mark.parametrize(
@@ -277,7 +285,6 @@ def test_several_action_columns_make_one_action(offrl):
     table = grid.set_axis(["state", "channel", "dose"], axis=1).assign(reward=[1, 2, 4, 3])
     table.to_csv("log.csv")
     line = "fit log.csv --out policy penalty=none columns.action=[channel,dose]"
-    assert "columns.categorical=[dose]" in offrl(line)[2]
-    assert "actions: 4" in offrl(f"{line} columns.categorical=[dose]")[1]
+    assert "actions: 4" in offrl(line)[1]
     found = pd.read_csv(io.StringIO(offrl("predict policy log.csv")[1])).iloc[0]
     assert found[["action", "channel", "dose", "q"]].tolist() == ["call + 0.5", "call", 0.5, 4]

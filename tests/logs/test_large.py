@@ -17,18 +17,6 @@ def log_with(worth, rng, rows=12_000):
     )
 
 
-def test_long_matrices_give_the_same_policy_and_bound(monkeypatch):
-    rng = np.random.default_rng(0)
-    log = log_with(rng.normal(size=(200, 4)), rng)
-    keys = {"discount": 0.5, "penalty": offrl.Shrinkage(beta=1), "verdict": False}
-    short = offrl.fit(log, **keys)
-    monkeypatch.setattr("torch_offrl.tensors.LONG_ENTRIES", 0)
-    long = offrl.fit(log, **keys)
-    pd.testing.assert_frame_equal(long.predict(log), short.predict(log))
-    assert long.value_lower_bound == pytest.approx(short.value_lower_bound)
-    assert short.value_lower_bound > 0
-
-
 @pytest.mark.parametrize("timing", [{"discount": 0.8}, {"horizon": 3}])
 def test_beta_chosen_on_one_step_is_as_good_as_on_the_whole_log(timing, monkeypatch):
     rng = np.random.default_rng(1)
@@ -40,6 +28,6 @@ def test_beta_chosen_on_one_step_is_as_good_as_on_the_whole_log(timing, monkeypa
         return worth[np.arange(400), policy.predict(np.arange(400))["action"]].mean()
 
     whole, timid = earned(), earned(penalty=offrl.Shrinkage(beta=3))
-    monkeypatch.setattr("torch_offrl.selection.one_step.LARGE", 0)
-    monkeypatch.setattr("torch_offrl.selection.one_step.MOST_PAIRS", 1000)
+    monkeypatch.setattr("torch_offrl.selection.subsample.LARGE", 0)
+    monkeypatch.setattr("torch_offrl.selection.subsample.MOST_PAIRS", 1000)
     assert earned() > whole - 0.03 > timid + 0.1

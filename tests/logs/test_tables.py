@@ -76,12 +76,14 @@ def test_a_compressed_log_and_renamed_columns(read):
         (CLEAN.replace(",0.5", ","), "line 2: reward is empty"),
         (CLEAN.replace("\nb", "\n\n \nb").replace("-1", "inf"), "line 6: reward 'inf'"),
         (CLEAN.replace("1250.5", '"1,250"'), "line 3.*thousands or a decimal"),
+        (CLEAN.replace("0.5,1", '"2,5",1'), "line 2: reward '2,5'.*columns.decimal"),
+        ("state;action;reward\n" + "a;x;2.000\n" * 5 + "a;x;2,5", "'2,5'.*columns.decimal"),
+        ("state;action;reward\n" + "a;x;2.000\n" * 1500 + "a;x;2,5", "line 1502: reward '2,5'"),
         (CLEAN.replace("b,0,0", "b,0,NaN"), "line 4: state 'NaN' is missing"),
         (CLEAN.replace("b,0,0", "b,0,NA"), "line 4: state 'NA' is missing"),
         (CLEAN.replace("b,0", "a,0"), "line 4: episode a has step 0 twice"),
         (CLEAN.replace("b,0", "a,2"), "line 4: episode a goes on to step 2 after it terminated"),
         (CLEAN.replace("b,0", "b,-1"), "line 4: step"),
-        (CLEAN.replace("a,0,2,1", "a,0,2,0.37"), "line 2.*continuous actions"),
         (CLEAN.replace("0,1,0\n", "0,maybe,0\n"), "line 3: terminated 'maybe'"),
         (CLEAN + "total,3\n", "line 5: 2 cells"),
         (CLEAN.replace("reward", "profit"), "no reward column.*columns.reward=NAME"),
@@ -94,6 +96,12 @@ def test_a_compressed_log_and_renamed_columns(read):
 def test_a_faulty_log_is_refused_with_its_place(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_a_key_settles_the_decimal_mark(read):
+    text = 'state,action,reward\na,x,2.000\na,x,"{}"\n'
+    assert read(text.format("2,5"), decimal="comma").reward.tolist() == [2000, 2.5]
+    assert read(text.format("1,250"), decimal="point").reward.tolist() == [2, 1250]
 
 
 def test_a_gap_in_the_steps_never_shifts_a_successor(read):
@@ -163,8 +171,7 @@ def test_vectors_in_columns_or_in_one_cell(read, content):
         ({"rewards": [1, 2]}, "lengths disagree.*rewards 2"),
         ({"observations": [[0, 1], [0, np.inf], [1, 1]]}, "row 1: observations_1"),
         ({"observations": [[0, 1], [0], [1, 1]]}, "different lengths"),
-        ({"actions": np.full((3, 2), 0.5)}, "continuous actions"),
-        ({"actions": [[0.1], [0.2], [0.3]]}, "row 0.*continuous actions"),
+        ({"actions": [[0.1], [0.2], [0.3, 1]]}, "row 2.*different lengths"),
     ],
 )
 def test_faulty_arrays_are_refused(changes, message):
@@ -188,9 +195,9 @@ def test_available_actions():
 )
 def test_a_log_must_fit_its_instance(read, old, new, message):
     mdp = RandomTabular(states=3, actions=2, horizon=2).build()
-    assert instance_rows(read(CLEAN), mdp).pair.tolist() == [5, 2, 0]
+    assert instance_rows(read(CLEAN), mdp.problem, mdp.terminal).pair.tolist() == [5, 2, 0]
     with pytest.raises(InputError, match=message):
-        instance_rows(read(CLEAN.replace(old, new)), mdp)
+        instance_rows(read(CLEAN.replace(old, new)), mdp.problem, mdp.terminal)
 
 
 def test_cells_that_span_lines(read):

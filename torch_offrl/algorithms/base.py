@@ -1,7 +1,7 @@
 """What `learner=` can be. Every command gets its policies through `Learner.begin_fit`."""
 
 from abc import ABC, abstractmethod
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import ClassVar, Self
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_offrl.algorithms.fits import Fit, Learned
 from torch_offrl.algorithms.rules import Rule
 from torch_offrl.data.dataset import Dataset
-from torch_offrl.errors import users_code
+from torch_offrl.errors import UnsuitedError, users_code
 from torch_offrl.penalties.auto import Auto
 from torch_offrl.penalties.base import Penalty
 from torch_offrl.penalties.elliptical import Elliptical
@@ -26,17 +26,19 @@ class Learner(Choice, ABC):
     is_table: ClassVar[bool] = False  # so it sees labels, whatever else states have
     offline: ClassVar[bool] = True
     needs_episodes: ClassVar[bool] = False  # played out one by one, never drawn as counts
+    # Goes up when the same settings come to give other results, so that no folder mixes the two.
+    revision: ClassVar[int] = 1
 
     @abstractmethod
     def begin_fit(self, data: Dataset, penalty: Penalty, target: Tensor | None = None) -> Fit:
         """With a `target` policy [T, S, A], the fit evaluates that instead of improving."""
 
+    def blamed(self) -> AbstractContextManager[None]:
+        """An error in a user's code gets one line that names its place."""
+        return nullcontext() if self.is_built_in() else users_code(f"learner={self.name}")
+
     def tasks(self) -> tuple[str, ...]:
         return ("control", "evaluation") if self.takes_penalty else ("control",)
-
-    def revision_used(self) -> int:
-        """Goes up when the same settings come to give other results."""
-        return 1
 
     def usual_penalty(self, asked: Auto) -> Penalty:
         """What `penalty=auto` stands for."""
@@ -53,6 +55,18 @@ class Learner(Choice, ABC):
 
     def check_penalty(self, penalty: Penalty) -> None:
         """Refuse one that this learner cannot work with."""
+
+    def takes(self, problem: Problem) -> bool:
+        """Whether it can work with the problem's kind of action."""
+        return not problem.is_continuous
+
+    def check_actions(self, problem: Problem) -> None:
+        if not self.takes(problem):
+            kinds = ("discrete", "continuous")[:: 1 if problem.is_continuous else -1]
+            raise UnsuitedError(
+                f"learner={self.name} takes {kinds[0]} actions, and these are {kinds[1]}; "
+                "learner=neural takes both"
+            )
 
     def pools(self, problem: Problem) -> bool:
         """Whether the rows of all steps are taken together."""
@@ -86,7 +100,7 @@ class Algorithm(Learner, ABC):
         """One policy for each of the D datasets in `data`."""
 
     def begin_fit(self, data: Dataset, penalty: Penalty, target: Tensor | None = None) -> Fit:
-        with nullcontext() if self.is_built_in() else users_code(f"learner={self.name}"):
+        with self.blamed():
             return Learned(data, self.learn(data))
 
 

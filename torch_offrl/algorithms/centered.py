@@ -8,8 +8,8 @@ from torch import Tensor
 from torch_offrl.algorithms.fits import Estimate, Fit
 from torch_offrl.algorithms.rules import Preference, Rule
 from torch_offrl.data.dataset import Dataset
-from torch_offrl.data.transitions import Transitions
-from torch_offrl.tensors import moved, row_at
+from torch_offrl.data.sparse_counts import SparseCounts
+from torch_offrl.tensors import row_at
 
 FAR = 100  # widths of the reward range
 
@@ -31,10 +31,11 @@ def centered(data: Dataset, begin: Callable[[Dataset], Fit]) -> Fit:
     squares[rows.samples == 1] = sums[rows.samples == 1] ** 2
     near = dataclasses.replace(problem, reward_range=(0, high - low), value_range=None)
     rows = rows._replace(reward_sum=sums, reward_square_sum=squares)
-    shifted = Transitions.from_rows(near, data.seeds, data.size, [rows], data.start_counts)
-    shifted = dataclasses.replace(shifted, behavior_policy=data.behavior_policy)
+    shifted = SparseCounts.of(
+        near, data.seeds, data.size, [rows], data.start_counts, data.behavior_policy
+    )
     offsets = [low * problem.steps_left(step) for step in range(problem.horizon or 1)]
-    return _ShiftedBack(begin(moved(shifted, problem.device)), problem.zeros().new_tensor(offsets))
+    return _ShiftedBack(begin(shifted), problem.zeros().new_tensor(offsets))
 
 
 class _ShiftedBack(Fit):

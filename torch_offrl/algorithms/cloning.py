@@ -1,44 +1,43 @@
 """Behavior cloning: do what the log did, whatever it earned."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from torch_offrl.algorithms.baseline import Baseline, NetworkRule, surprise
-from torch_offrl.algorithms.counted import logger_table
+from torch_offrl.algorithms.baseline import Baseline
+from torch_offrl.algorithms.network_algorithm import Builder, cross_entropy
 from torch_offrl.algorithms.rules import Preference, Rule, Table
+from torch_offrl.algorithms.table_iteration import logger_table
+from torch_offrl.algorithms.trainer import Networks
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.minibatches import Batch
-from torch_offrl.models.state_network import StateNetwork
-from torch_offrl.settings import Count
+from torch_offrl.models.policies import Mixture
+from torch_offrl.problem import Problem
 
 
 class Cloning(Baseline):
     """Takes each state's most likely logged action.
 
     Attributes:
-        stochastic: Take each action as often as the log did instead.
+        stochastic: Take each action as often as the log did instead. Actions must be discrete.
     """
 
     name = "cloning"
     stochastic: bool = False
-    gradient_steps: Count = 1000  # with many more, a network learns the logger's dice by heart
+
+    def takes(self, problem: Problem) -> bool:
+        return not problem.is_continuous or (self.uses_networks(problem) and not self.stochastic)
 
     def learn_table(self, data: Dataset) -> Rule:
         score = logger_table(data) * data.problem.reward_scale  # the unit in which ties are judged
         return Table(score, is_greedy=not self.stochastic)
 
-    def learn_network(self, data: Dataset) -> Rule:
-        rule = Classifier(data, self.hidden, self.stochastic)
-        return self.train(data, rule, lambda batch, target: self.loss(rule.networks, target, batch))
+    def networks(self, build: Builder) -> dict[str, nn.Module]:
+        return {"logger": build.logits()}
 
-    def loss(self, networks: StateNetwork, target: StateNetwork, batch: Batch) -> Tensor:
-        return surprise(networks(batch.state, batch.step)[0], batch.action)
+    def loss(self, networks: Networks, target: Networks, batch: Batch, y: Tensor) -> Tensor:
+        return cross_entropy(networks.logger(batch.state), batch)
 
-
-class Classifier(NetworkRule):
-    def __init__(self, data: Dataset, hidden: tuple[int, ...], stochastic: bool) -> None:
-        super().__init__(data, hidden, copies=1)
-        self.stochastic = stochastic
-
-    def forward(self, states: Tensor, step: Tensor) -> Preference:
-        chances = self.networks(states, step)[0].double().softmax(-1)
-        return Preference(self.unit[..., None] * chances, is_greedy=not self.stochastic)
+    def preference(self, networks: Networks, states: Tensor) -> Preference:
+        policy = networks.logger(states)
+        if isinstance(policy, Mixture):
+            return Preference.of_action(policy.usual)
+        return Preference(policy.double().softmax(-1), is_greedy=not self.stochastic)

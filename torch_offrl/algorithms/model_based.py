@@ -5,8 +5,8 @@ from typing import Literal
 from torch import Tensor
 
 from torch_offrl.algorithms.base import Algorithm
-from torch_offrl.algorithms.counted import Counted, logger_table
 from torch_offrl.algorithms.rules import Preference, Rule, Table
+from torch_offrl.algorithms.table_iteration import TableIteration
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.models.cells import Cells
 from torch_offrl.problem import Problem
@@ -24,6 +24,7 @@ class ModelBased(Algorithm):
     """
 
     name = "model_based"
+    revision = 2
     min_count: Count = 1
     prior_count: NonNegative = 0
     model: Literal["tabular", "cells"] | None = None
@@ -36,26 +37,20 @@ class ModelBased(Algorithm):
         return InCells(cells, self._plan(cells.counted(data)))
 
     def _plan(self, data: Dataset) -> Table:
-        q = _Model(data, self).solve().q
+        def shrunk(target_sums: Tensor, counts: Tensor) -> Tensor:
+            pooled = target_sums.sum(-1, keepdim=True) / counts.sum(-1, keepdim=True)
+            return (target_sums + self.prior_count * pooled) / (counts + self.prior_count)
+
+        iteration = TableIteration(data, estimate=shrunk, min_count=self.min_count)
+        q, _ = iteration.solve()
         # Where nothing is known, all actions tie, and the logger is the best guide.
-        return Table(q + 1e-5 * data.problem.reward_scale * logger_table(data), q)
+        return Table(q + 1e-5 * data.problem.reward_scale * iteration.logger, q)
 
     def wants_labels(self) -> bool:
         return self.model == "tabular"
 
     def working_numbers(self, problem: Problem, fits: int) -> int:
         return 6 * (problem.horizon or 1) * problem.available.numel() + 4096 * 1000
-
-
-class _Model(Counted):
-    def __init__(self, data: Dataset, keys: ModelBased) -> None:
-        super().__init__(data)
-        self.keys = keys
-
-    def estimate(self, step: int, target_sums: Tensor, counts: Tensor) -> Tensor:
-        pooled = target_sums.sum(-1, keepdim=True) / counts.sum(-1, keepdim=True)
-        q = (target_sums + self.keys.prior_count * pooled) / (counts + self.keys.prior_count)
-        return q.where(counts >= self.keys.min_count, self.problem.possible_values(step)[0])
 
 
 class InCells(Rule):

@@ -1,16 +1,16 @@
 """One-step RL (Brandfonbrener, Whitney, Ranganath and Bruna, 2021)."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from torch_offrl.algorithms.baseline import Baseline, bellman_loss, surprise
-from torch_offrl.algorithms.bcq import ConstrainedQ, supported
-from torch_offrl.algorithms.counted import Counted, logged_policy
-from torch_offrl.algorithms.rules import Rule, Table
+from torch_offrl.algorithms.baseline import Baseline
+from torch_offrl.algorithms.bcq import supported
+from torch_offrl.algorithms.network_algorithm import Builder, cross_entropy
+from torch_offrl.algorithms.rules import Preference, Rule, Table
+from torch_offrl.algorithms.table_iteration import TableIteration, logged_policy
+from torch_offrl.algorithms.trainer import Networks
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.minibatches import Batch
-from torch_offrl.models.state_network import StateNetwork
-from torch_offrl.problem import policy_average
 from torch_offrl.settings import Probability
 
 
@@ -24,18 +24,22 @@ class OneStep(Baseline):
     threshold: Probability = 0.3
 
     def learn_table(self, data: Dataset) -> Rule:
-        found = Counted(data).solve(lambda q, n, logger: logged_policy(n, data.problem.available))
-        return Table(supported(found.q, found.logger, self.threshold), found.q)
+        iteration = TableIteration(data, lambda q, n, _: logged_policy(n, data.problem.available))
+        q, _ = iteration.solve()
+        return Table(supported(q, iteration.logger, self.threshold), q)
 
-    def learn_network(self, data: Dataset) -> Rule:
-        rule = ConstrainedQ(data, self.hidden, self.threshold)
-        return self.train(data, rule, lambda batch, target: self.loss(rule.networks, target, batch))
+    def networks(self, build: Builder) -> dict[str, nn.Module]:
+        return {"q": build.values(), "logger": build.logits()}
 
-    def loss(self, networks: StateNetwork, target: StateNetwork, batch: Batch) -> Tensor:
-        """Expected SARSA under the cloned logger, beside the classifier that clones it."""
-        next_q, next_logits = target(batch.next_state, batch.step + 1)
-        logger = next_logits.masked_fill(~batch.next_available, -torch.inf).softmax(-1)
-        q, logits = networks(batch.state, batch.step)
-        return bellman_loss(q, batch, policy_average(logger, next_q)) + surprise(
-            logits, batch.action
-        )
+    def next_policy(self, target: Networks, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The cloned logger, which makes the targets those of expected SARSA."""
+        logits = target.logger(batch.next_state).masked_fill(~batch.next_available, -torch.inf)
+        return logits.softmax(-1), target.q(batch.next_state)
+
+    def loss(self, networks: Networks, target: Networks, batch: Batch, y: Tensor) -> Tensor:
+        imitation = cross_entropy(networks.logger(batch.state), batch)
+        return super().loss(networks, target, batch, y) + imitation
+
+    def preference(self, networks: Networks, states: Tensor) -> Preference:
+        q, logger = networks.q(states), networks.logger(states).softmax(-1)
+        return Preference(supported(q, logger, self.threshold), q)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torch_offrl.algorithms.rules import Preference, Rule
 from torch_offrl.models.base import QModel
-from torch_offrl.penalties.base import Penalty
+from torch_offrl.penalties.base import Penalty, excess
 from torch_offrl.tensors import row_at
 
 
@@ -35,8 +35,7 @@ class PenalizedQ(Rule):
             regression.expand(*self.betas.shape, -1, -1),
             self.betas[..., None, None],
         )
-        if self.allowed is not None:
-            uncertainty = (uncertainty - self.allowed).clamp_(min=0)
+        uncertainty = excess(uncertainty, self.penalty.is_relative(), self.allowed)
         penalty = torch.empty_like(regression).copy_(uncertainty).mul_(betas)  # in the same layout
         if self.model.ridge == 0:  # beta 0 means no penalty, even at an infinite width
             penalty.masked_fill_(betas == 0, 0)

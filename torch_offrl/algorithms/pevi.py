@@ -1,53 +1,100 @@
 """Pessimistic value iteration: Algorithm 2 of Jin, Yang and Wang (arXiv 2012.15085).
 
 With no penalty it is LSVI, and with a fixed policy in place of the greedy one it is fitted
-Q-evaluation. Everything in this package that iterates on tables of values runs this backup.
+Q-evaluation. Tables and linear models run `back_up` in all states, and networks in the next states
+of a batch.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from torch import Tensor
 
-from torch_offrl.algorithms.critic import Critic
+from torch_offrl.algorithms.acceleration import Accelerate
+from torch_offrl.algorithms.fits import Estimate
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.problem import policy_average
 
-# From a step and its values [D, B, S, A] to its policy.
-Improve = Callable[[int, Tensor], Tensor]
+
+def back_up(
+    regression: Tensor,
+    penalty: Tensor,
+    improve: Callable[[Tensor], Tensor],
+    limits: tuple[Any, Any] | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Qhat and pihat [..., N, A] and Vhat [..., N], from Qbar and Gamma in N states."""
+    pessimistic = regression - penalty
+    policy = improve(pessimistic)  # before clipping, which makes ties
+    if limits is None:  # an infinite penalty on an action that is not taken must not count
+        return pessimistic, policy, policy_average(policy, pessimistic.where(policy > 0, 0))
+    q = pessimistic.clamp(*limits)
+    return q, policy, policy_average(policy, q)
 
 
-class Backup(NamedTuple):
-    """The paper's Qbar, Gamma, Qhat and pihat, each [D, B, S, A], and Vhat [D, B, S]."""
+class PEVI(ABC):
+    """The one iteration for regressions that have a closed form.
 
-    step: int
-    regression: Tensor
-    penalty: Tensor
-    q: Tensor
-    policy: Tensor
-    values: Tensor
+    Args:
+        pooled: Whether each step regresses on the rows of all steps, and not only on its own.
+        clip: Whether Q is kept within the values that are possible.
+    """
 
+    def __init__(self, data: Dataset, pooled: bool, clip: bool) -> None:
+        self.data, self.problem, self.pooled, self.clip = data, data.problem, pooled, clip
+        self._observed: Dataset | None = None
 
-@dataclass(frozen=True)
-class PEVI:
-    critic: Critic
-    improve: Improve
-    clip: bool = True
+    @abstractmethod
+    def observe(self, rows: Dataset) -> None:
+        """Work out what depends on the counts alone, once for all regressions on these `rows`."""
 
-    def backup(self, step: int, next_values: Tensor) -> Backup:
-        regression, penalty = self.critic.regress(step, next_values)
-        pessimistic = regression - penalty
-        policy = self.improve(step, pessimistic)  # before clipping, which makes ties
-        if self.clip:
-            q = pessimistic.clamp(*self.critic.problem.possible_values(step))
-            values = policy_average(policy, q)
-        else:  # an infinite penalty on an action that is not taken must not count
-            q, values = pessimistic, policy_average(policy, pessimistic.where(policy > 0, 0))
-        return Backup(step, regression, penalty, q, policy, values)
+    @abstractmethod
+    def regress(self, step: int, rows: Dataset, next_values: Tensor) -> tuple[Tensor, Tensor]:
+        """[D, B, S, A] the regression Qbar on r + g V(s'), and its penalty Gamma."""
 
-    def backward(self, values: Tensor) -> Iterator[Backup]:
-        """From the `values` after the last step of the horizon, back to the first step."""
-        for step in reversed(range(self.critic.problem.horizon or 0)):
-            backup = self.backup(step, values)
-            yield backup
-            values = self.critic.carried(step, backup.policy, backup.values)
+    @abstractmethod
+    def improve(self, step: int, q: Tensor) -> Tensor:
+        """[D, B, S, A] the policy whose values are backed up, given Qbar - Gamma."""
+
+    def next_values(self, estimate: Estimate) -> Tensor:
+        """What the following backup takes for V(s')."""
+        return estimate.values
+
+    def backup(self, step: int, next_values: Tensor) -> Estimate:
+        regression, penalty = self.regress(step, self.rows(step), next_values)
+        limits = self.problem.possible_values(step) if self.clip else None
+        q, policy, values = back_up(regression, penalty, partial(self.improve, step), limits)
+        return Estimate(step, regression, penalty, q, policy, values, values.sum(-1).isfinite())
+
+    def iterate(
+        self, values: Tensor, tolerance: float, limit: int, accelerate: Accelerate | None
+    ) -> Iterator[Estimate]:
+        """From `values` [D, B or 1, ..., S], backward over the horizon.
+
+        With a discount, until each fit has changed by less than `tolerance`, or `limit` times.
+        """
+        if self.problem.horizon:
+            for step in reversed(range(self.problem.horizon)):
+                yield (estimate := self.backup(step, values))
+                values = self.next_values(estimate)
+            return
+        is_done = values.new_zeros(()).bool()
+        for _ in range(limit):
+            estimate = self.backup(0, values)
+            latest = self.next_values(estimate)
+            change = latest - values
+            size = change.abs().flatten(2).amax(-1)
+            yield replace(estimate, converged=size < tolerance)
+            if (is_done := is_done | (size < tolerance) | ~size.isfinite()).all():
+                return
+            values = accelerate(latest, change) if accelerate else latest
+
+    def rows(self, step: int) -> Dataset:
+        """Those that `step` regresses on, once they have been observed."""
+        rows = self.data if self.pooled else self.data.at_step(step)
+        if rows is not self._observed:
+            self._observed = rows
+            self.observe(rows)
+        return rows

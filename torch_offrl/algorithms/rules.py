@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch_offrl.problem import Problem, evenly, greedy
 from torch_offrl.tensors import row_at
 
+_TABLES = "score", "q", "uncertainty", "action"
+
 
 class Preference(NamedTuple):
     """What a rule thinks of the actions in N states. Each tensor is [D, N, A].
@@ -19,12 +21,24 @@ class Preference(NamedTuple):
         uncertainty: How much it doubts each action, if it can say. It is only reported.
         is_greedy: If false, the policy takes available actions in proportion to `score`, which
             must not be negative.
+        action: [D, N, m] what the policy does, where actions are continuous. A is then 1, and the
+            other fields are about that action.
     """
 
     score: Tensor
     q: Tensor | None = None
     uncertainty: Tensor | None = None
     is_greedy: bool = True
+    action: Tensor | None = None
+
+    @classmethod
+    def of_action(
+        cls, action: Tensor, q: Tensor | None = None, uncertainty: Tensor | None = None
+    ) -> "Preference":
+        """For a continuous `action` [D, N, m], whose `q` and `uncertainty` are [D, N]."""
+        q, uncertainty = (None if x is None else x[..., None] for x in (q, uncertainty))
+        # The score is 0, unless the action is no number, which must show as a failed fit.
+        return cls(0 * action.sum(-1, keepdim=True), q, uncertainty, action=action)
 
     def policy(self, available: Tensor, reward_scale: float) -> Tensor:
         """[D, N, A] in float64, given which actions are `available` [N, A]."""
@@ -44,6 +58,10 @@ class Rule(nn.Module, ABC):
     def forward(self, states: Tensor, step: Tensor) -> Preference:
         """For N `states`, in the form of `Problem.inputs`, at one `step`."""
 
+    def explained(self, states: Tensor, step: Tensor) -> tuple[Preference, dict[str, Tensor]]:
+        """Also the `regression` and the `penalty`, if q is their difference after clipping."""
+        return self(states, step), {}
+
     def inputs(self, problem: Problem) -> Tensor:
         """All of the problem's states, as `forward` takes them."""
         return problem.inputs
@@ -62,19 +80,20 @@ class Table(Rule):
         q: Tensor | None = None,
         uncertainty: Tensor | None = None,
         is_greedy: bool = True,
+        action: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.is_greedy = is_greedy
-        for name, table in {"score": score, "q": q, "uncertainty": uncertainty}.items():
+        for name, table in zip(_TABLES, (score, q, uncertainty, action), strict=True):
             self.register_buffer(name, table)
 
     def forward(self, states: Tensor, step: Tensor) -> Preference:
-        score, q, uncertainty = (
+        score, q, uncertainty, action = (
             None if table is None else row_at(table, step, 1)[:, states]
-            for table in (self.score, self.q, self.uncertainty)
+            for table in (getattr(self, name, None) for name in _TABLES)
         )
         assert score is not None
-        return Preference(score, q, uncertainty, self.is_greedy)
+        return Preference(score, q, uncertainty, self.is_greedy, action)
 
     def inputs(self, problem: Problem) -> Tensor:
         return torch.arange(problem.states, device=problem.device)

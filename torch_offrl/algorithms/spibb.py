@@ -1,16 +1,17 @@
 """Safe policy improvement with baseline bootstrapping (Laroche et al., arXiv 1712.06924)."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from torch_offrl.algorithms.baseline import Baseline, NetworkRule, bellman_loss, surprise
-from torch_offrl.algorithms.counted import Counted
+from torch_offrl.algorithms.baseline import Baseline
+from torch_offrl.algorithms.network_algorithm import Builder, cross_entropy
 from torch_offrl.algorithms.rules import Preference, Rule, Table
+from torch_offrl.algorithms.table_iteration import TableIteration
+from torch_offrl.algorithms.trainer import Networks
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.minibatches import Batch
 from torch_offrl.models.cells import Cells
-from torch_offrl.models.state_network import StateNetwork
-from torch_offrl.problem import Problem, greedy, policy_average
+from torch_offrl.problem import Problem, greedy
 from torch_offrl.settings import Count, NonNegative
 
 
@@ -46,42 +47,49 @@ class SPIBB(Baseline):
             is_known = (counts >= self.min_count) & problem.available
             return bootstrapped(q, logger, is_known, problem.reward_scale, self.relaxed)
 
-        found = Counted(data).solve(improve)
-        return Table(found.policy, found.q, is_greedy=False)
+        q, policy = TableIteration(data, improve).solve()
+        return Table(policy, q, is_greedy=False)
 
-    def learn_network(self, data: Dataset) -> Rule:
-        rule = Bootstrapped(data, Cells(data, self.cells), self)
-        return self.train(data, rule, lambda batch, target: self.loss(rule, target, batch))
+    def networks(self, build: Builder) -> dict[str, nn.Module]:
+        known = KnownPairs(build, self.cells, self.min_count)
+        return {"q": build.values(), "logger": build.logits(), "known": known}
 
-    def loss(self, rule: "Bootstrapped", target: StateNetwork, batch: Batch) -> Tensor:
-        next_q, next_logits = target(batch.next_state, batch.step + 1)
-        next_logits = next_logits.masked_fill(~batch.next_available, -torch.inf)
-        is_known = rule.is_known(batch.next_state) & batch.next_available
-        policy = bootstrapped(next_q, next_logits.softmax(-1), is_known, 1, self.relaxed).float()
-        q, logits = rule.networks(batch.state, batch.step)
-        return bellman_loss(q, batch, policy_average(policy, next_q)) + surprise(
-            logits, batch.action
-        )
+    def next_policy(self, target: Networks, batch: Batch) -> tuple[Tensor, Tensor]:
+        return self._policy(target, batch.next_state, batch.next_available)
+
+    def loss(self, networks: Networks, target: Networks, batch: Batch, y: Tensor) -> Tensor:
+        imitation = cross_entropy(networks.logger(batch.state), batch)
+        return super().loss(networks, target, batch, y) + imitation
+
+    def preference(self, networks: Networks, states: Tensor) -> Preference:
+        anything = states.new_ones((), dtype=torch.bool)
+        return Preference(*self._policy(networks, states, anything), is_greedy=False)
+
+    def _policy(
+        self, networks: Networks, states: Tensor, available: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """And Q."""
+        logger = networks.logger(states).masked_fill(~available, -torch.inf).softmax(-1)
+        q, is_known = networks.q(states), networks.known(states) & available
+        return bootstrapped(q, logger, is_known, 1, self.relaxed), q
 
     def uses_networks(self, problem: Problem) -> bool:
         return self.model == "neural" if self.model else problem.observations is not None
 
 
-class Bootstrapped(NetworkRule):
+class KnownPairs(nn.Module):
+    """From inputs to [D, N, A]: whether an action was often logged in the state's cell."""
+
     known: Tensor
 
-    def __init__(self, data: Dataset, cells: Cells, keys: SPIBB) -> None:
-        super().__init__(data, keys.hidden, copies=2)
-        self.cells, self.relaxed = cells, keys.relaxed
-        self.register_buffer("known", cells.counted(data).counts >= keys.min_count)
+    def __init__(self, build: Builder, cells: int | None, min_count: float) -> None:
+        super().__init__()
+        data, self.standardize = build.data, build.scaling.encoder.standardize
+        self.cells = Cells(data, cells)
+        self.register_buffer("known", self.cells.counted(data).counts >= min_count)
 
-    def is_known(self, states: Tensor) -> Tensor:
-        """[D, N, A]"""
-        return self.known.gather(
-            1, self.cells(states)[..., None].expand(-1, -1, self.known.shape[2])
-        )
-
-    def forward(self, states: Tensor, step: Tensor) -> Preference:
-        q, logits = self.networks(states, step)
-        policy = bootstrapped(q, logits.softmax(-1), self.is_known(states), 1, self.relaxed)
-        return Preference(policy, self.in_reward_units(q, step), is_greedy=False)
+    def forward(self, states: Tensor) -> Tensor:
+        assert self.standardize is not None
+        center, spread = self.standardize.center, self.standardize.spread
+        cell = self.cells(center + spread * states[..., : center.shape[-1]])[..., None]
+        return self.known.gather(1, cell.expand(-1, -1, self.known.shape[2]))

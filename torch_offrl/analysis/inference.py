@@ -9,10 +9,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import bdtr, stdtrit
 
-from torch_offrl.analysis.evidence import Condition, NotMeasuredError
+from torch_offrl.analysis.claims import Condition
+from torch_offrl.analysis.evidence import NotMeasuredError
+from torch_offrl.analysis.statistics import margin_95
 from torch_offrl.randomness import Floats, stream
 
-# The chance that one true claim fails by luck, on each side: 3.7 standard errors with many seeds.
+# The chance that one true claim fails by chance, on each side: 3.7 standard errors with many seeds.
 LEVEL = 1e-4
 ROUNDING = 1e-9
 
@@ -57,7 +59,7 @@ class Mean:
 
     def __str__(self) -> str:
         """With its 95% interval."""
-        return f"{self.value:.3g} ± {self.error * stdtrit(self.freedom, 0.975):.2g}"
+        return f"{self.value:.3g} ± {margin_95(self.error, self.freedom):.2g}"
 
 
 def exactly(value: float, expected: float, tolerance: float = ROUNDING) -> Condition:
@@ -71,6 +73,13 @@ def exceeds(value: float, bound: float) -> Condition:
 
 def never(events: ArrayLike) -> Condition:
     return exactly(int(np.count_nonzero(events)), 0, 0)
+
+
+def worst_by(rows: pd.DataFrame, key: str) -> pd.DataFrame:
+    """The rows at that value of `key` which has the highest mean suboptimality."""
+    return max(
+        (part for _, part in rows.groupby(key)), key=lambda part: part["suboptimality"].mean()
+    )
 
 
 def paired(first: pd.DataFrame, second: pd.DataFrame, column: str = "suboptimality") -> Mean:

@@ -16,7 +16,9 @@ FIRST_COLUMNS = (  # which every stored job has
     *("suboptimality_bound", "penalty_valid", "clipped_fraction", "converged"),
     *("value_lower_bound", "lspe_error"),
 )
-COLUMNS = (*FIRST_COLUMNS, "uniform_value", "score")
+WIDTHS = ("width_rank", "width_coverage", "width_ratio", "optimal_width", "covering_beta")
+COLUMNS = (*FIRST_COLUMNS, "uniform_value", "score", "value_error", *WIDTHS, "mean_penalty")
+WORSE_FORM = "instance.form"  # marks the rows that stand for both forms of a lower bound
 
 
 def beta_label(beta: float | str) -> str:
@@ -29,6 +31,19 @@ def rescaled(results: pd.DataFrame, zero: str) -> "pd.Series[float]":
     room = results["optimal_value"] - results[zero]
     has_room = room > 1e-9 * results["optimal_value"].abs()
     return (results["value"] - results[zero]) / room.where(has_room)
+
+
+def zero_policy(instances: Iterable[str]) -> str:
+    """What scores 0 on them, and is worth their `uniform_value`. On lqr, uniform play diverges."""
+    if "lqr" not in (names := set(instances)):
+        return "uniform play"
+    other = "a heavy-handed controller"
+    return f"uniform play (on lqr, {other})" if len(names) > 1 else other
+
+
+def logger_scores(results: pd.DataFrame) -> "pd.Series[float]":
+    """The `score` of the policy that collected each row's data."""
+    return rescaled(results.assign(value=results["behavior_value"]), "uniform_value")
 
 
 def setting_columns(table: pd.DataFrame, groups: Sequence[str] | None = None) -> list[str]:
@@ -62,7 +77,7 @@ def differences(table: pd.DataFrame, groups: Sequence[str]) -> "pd.Series[str]":
     words = pd.Series("", table.index)
     for name in setting_columns(table, groups):
         group = name.split(".")[0]
-        if name not in labels:
+        if name not in labels and table[name].nunique(dropna=False) > 1:
             peers = table[group] if group in labels else table["instance"]
             values = table[name].map(lambda value: "unset" if pd.isna(value) else _short(value))
             varies = values.groupby(peers).transform("nunique") > 1
@@ -76,11 +91,21 @@ def _short(value: object) -> str:
 
 def problem_names(table: pd.DataFrame) -> "pd.Series[str]":
     """A short name for each row's instance, data and task."""
-    names = table["instance"] + ", " + table["behavior"] + " data"
-    target = table["target"].fillna("").astype(str)
+    ids = table.get("instance.id", table["instance"])
+    is_named = table["instance"] == "gymnasium"
+    names = table["instance"].mask(is_named, ids) + ", " + table["behavior"] + " data"
+    target = table["target"].map(lambda name: "" if pd.isna(name) else str(name))
     names += pd.Series(", evaluation", table.index).where(table["task"] == "evaluation", "")
     names += (", target " + target).where(target != "", "")
-    details = differences(table, ["instance", "behavior", "data"])
+    settings = table.drop(columns=WORSE_FORM, errors="ignore")
+    details = differences(settings, ["instance", "behavior", "data"])
+    details = details.mask(is_named, details.str.replace(r"instance\.id=\S+ ?", "", regex=True))
+    details = details.str.strip()
+    if WORSE_FORM in table:
+        is_worse = table[WORSE_FORM].notna()
+        names = names.mask(is_worse, names + ", the worse of its two forms")
+        details = details.mask(is_worse, details.str.replace(r" ?\S+=unset", "", regex=True))
+        details = details.str.strip()
     return names + (", " + details).where(details != "", "")
 
 

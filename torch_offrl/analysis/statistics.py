@@ -1,19 +1,21 @@
 """Means over seeds, with intervals, and paired differences from the naive learner."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from torch_offrl.analysis.results import distinct_rows, group_ids, rescaled, setting_columns
+from torch_offrl.analysis.results import WIDTHS, distinct_rows, group_ids, rescaled, setting_columns
 from torch_offrl.errors import InputError
 from torch_offrl.randomness import Floats
 
 AVERAGED = (
     *("beta_used", "estimate", "value", "optimal_value", "behavior_value", "cloning_value"),
     *("spurious", "intrinsic", "optimization", "suboptimality_bound", "penalty_valid"),
-    *("clipped_fraction", "value_lower_bound", "uniform_value"),
+    *("clipped_fraction", "value_lower_bound", "uniform_value", "mean_penalty", *WIDTHS),
+    *("value_error", "rollouts"),
 )
 CVAR_LEVELS = (0.1, 0.01)
 SCALES = {"score": "uniform_value", "improvement": "behavior_value"}  # with what each puts at 0
@@ -33,8 +35,8 @@ def summarize(results: pd.DataFrame, cvar: Sequence[float] = CVAR_LEVELS) -> pd.
     """
     check_levels(cvar)
     results = distinct_rows(results)
-    if "uniform_value" not in results:  # it was written by release 1
-        results["uniform_value"] = np.nan
+    missing = [name for name in AVERAGED if name not in results]  # from older stored jobs
+    results = results.assign(**dict.fromkeys(missing, np.nan))
     keys = [*setting_columns(results), "size"]
     cell = group_ids(results, keys)
     is_control = results["task"] == "control"
@@ -57,6 +59,8 @@ def summarize(results: pd.DataFrame, cvar: Sequence[float] = CVAR_LEVELS) -> pd.
         difference.groupby(cell).count().rename("pairs"),
         mean_interval(overestimation, cell, "overestimation"),
         results[list(AVERAGED)].astype(float).groupby(cell).mean(),
+        results["beta_used"].groupby(cell).agg(beta_least="min", beta_most="max"),
+        (results["beta_used"] == 0).groupby(cell).sum().rename("unpenalized"),
         below_logger(results).groupby(cell).mean().rename("below_logger"),
     ]
     if "estimate_low" in results:
@@ -69,10 +73,10 @@ def summarize(results: pd.DataFrame, cvar: Sequence[float] = CVAR_LEVELS) -> pd.
     for name, zero in SCALES.items():
         values = rescaled(results, zero)
         parts.append(mean_interval(values, cell, name))
-        parts += [
-            _cvar(values, cell, level).rename(cvar_column(name, level))
-            for level in dict.fromkeys(cvar)
-        ]
+        scored = [np.asarray(own.dropna(), np.float64) for _, own in values.groupby(cell)]
+        for level in dict.fromkeys(cvar):
+            tails = [float(worst_share(own, level)) for own in scored]
+            parts.append(pd.Series(tails, name=cvar_column(name, level), dtype=float))
     summary = pd.concat(parts, axis="columns").reset_index(drop=True)
     # Seeds that all see one log say nothing about the next log.
     summary.loc[summary["behavior"] == "log", summary.columns.str.endswith(("_low", "_high"))] = (
@@ -81,9 +85,14 @@ def summarize(results: pd.DataFrame, cvar: Sequence[float] = CVAR_LEVELS) -> pd.
     return summary
 
 
+def margin_95(error: Any, freedom: Any) -> Any:
+    """Half the width of a 95% Student interval, for standard errors with that many degrees."""
+    return error * stdtrit(freedom, 0.975)
+
+
 def mean_interval(values: "pd.Series[float]", cell: "pd.Series[int]", name: str) -> pd.DataFrame:
     groups = values.groupby(cell)
-    mean, margin = groups.mean(), groups.sem() * stdtrit(groups.count() - 1, 0.975)
+    mean, margin = groups.mean(), margin_95(groups.sem(), groups.count() - 1)
     return pd.DataFrame({name: mean, f"{name}_low": mean - margin, f"{name}_high": mean + margin})
 
 
@@ -125,11 +134,11 @@ def mean_between(values: Floats, weights: Floats, low: float, high: float) -> Fl
     return means
 
 
-def _cvar(values: "pd.Series[float]", cell: "pd.Series[int]", level: float) -> "pd.Series[float]":
-    groups = values.groupby(cell)
-    tail = level * groups.transform("count")
-    inside = (tail - groups.rank(method="first") + 1).clip(0, 1)  # the last seed counts in part
-    return (inside * values / tail).where(tail > 1 - 1e-9).groupby(cell).sum(min_count=1)
+def worst_share(values: Floats, level: float) -> Floats:
+    """[...] the CVaR of `values` [..., N]. It is NaN if that share is less than one of them."""
+    if level * (count := values.shape[-1]) < 1 - 1e-9:
+        return np.full(values.shape[:-1], np.nan)
+    return mean_between(values, np.full(count, 1 / count), 0, level)
 
 
 def _naive(results: pd.DataFrame, metric: "pd.Series[float]") -> "pd.Series[float]":

@@ -1,16 +1,11 @@
 """A job as TensorBoard event files."""
 
-import itertools
-import shutil
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.special import stdtrit
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
@@ -18,13 +13,18 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard.summary import custom_scalars
 
 from torch_offrl.analysis.results import beta_label
+from torch_offrl.analysis.statistics import margin_95
 from torch_offrl.app.events import EVENTS, EventFile
-from torch_offrl.app.figures.maps import Maps, add_scale, draw_marked_map, has_map, one_fit
 from torch_offrl.app.planning import PlannedJob
-from torch_offrl.benchmark.runner import Chunk
+from torch_offrl.benchmark.runner import ChunkResult
+from torch_offrl.figures.maps import Maps, add_scale, draw_marked_map, has_map, one_fit
 from torch_offrl.randomness import Floats
 
-HEAT_MAPS = ("counts", "action", "q_error", "penalty", "value_error")
+CURVES = (
+    *("score", "value", "estimate", "loss", "mean_penalty", "width_coverage"),
+    *("spurious", "intrinsic", "optimization"),
+)
+HEAT_MAPS = ("counts", "bellman_error", "width", "action", "q_error", "value_error")
 # Each column of the HParams tab, and whether it is a number. The first five are shown at first.
 HPARAMS = {
     **dict.fromkeys(
@@ -36,85 +36,95 @@ HPARAM_METRICS = ("suboptimality", "score", "overestimation", "value", "absolute
 
 
 def event_files(
-    planned: PlannedJob, rows: pd.DataFrame, trace: pd.DataFrame | None, maps: dict[str, Floats]
+    planned: PlannedJob, result: ChunkResult, training: pd.DataFrame | None
 ) -> dict[str, bytes]:
     """File contents by path in the job's folder.
 
     Jobs on one instance share their tags, which puts their learners side by side in a chart.
     Each of several betas is a run of its own, for the same reason.
     """
-    section, betas = section_of(planned), rows["beta"].unique()
-    value, overestimation = rows["value"].to_numpy(), (rows["estimate"] - rows["value"]).to_numpy()
-    if planned.job.task == "control":
-        measures = {"suboptimality": rows["suboptimality"].to_numpy()}
-    else:
-        measures = {"absolute_error": abs(overestimation)}
-    measures["overestimation"] = overestimation
-    finals = measures | {"value": value, "score": rows["score"].to_numpy()}
-    sizes = rows["size"].to_numpy()
-
-    runs: defaultdict[str, EventFile] = defaultdict(EventFile)
-    charts = {
-        f"{name} by dataset size, with 95% band": ["Margin", _band_tags(section, name)]
-        for name in measures
-    }
-    runs[""].add(custom_scalars({section: charts}))  # type: ignore[no-untyped-call]
-    runs[""].add(_hparams_layout())
-    for index, beta in enumerate(betas):
-        run, own = runs[f"beta={beta}/" if len(betas) > 1 else ""], rows["beta"].to_numpy() == beta
-        trial = planned.name[-10:] + (f" beta={beta}" if len(betas) > 1 else "")
-        run.add(hparams_pb(_hyperparameters(planned, beta, int(sizes.max())), trial_id=trial))
-        for name, values in finals.items():
-            run.scalar(f"~final/{name}", _band(values[own & (sizes == sizes.max())])[0], 0)
-        for size, (name, values) in itertools.product(np.unique(sizes), measures.items()):
-            band = _band(values[own & (sizes == size)], has_spread=not planned.job.data.path)
-            for tag, point in zip(_band_tags(section, name), band, strict=True):
-                run.scalar(tag, point, int(size))
-        if trace is not None:
-            _add_iterations(run, section, trace, beta)
-        if maps:
-            _add_maps(run, section, one_fit(maps, index), with_counts=index == 0)
-    return {folder + EVENTS: run.content() for folder, run in runs.items()}
+    section, rows = section_of(planned), result.rows
+    overestimation = rows["estimate"] - rows["value"]
+    rows = rows.assign(overestimation=overestimation, absolute_error=overestimation.abs())
+    metric = "suboptimality" if planned.job.task == "control" else "absolute_error"
+    largest, files = int(rows["size"].max()), {}
+    for index, (beta, folder) in enumerate(_run_folders(planned).items()):
+        run, own = _Run(planned), rows[rows["beta"] == beta]
+        trial = f"{planned.name[-10:]} {folder[:-1]}".strip()
+        run.add(_hparams_layout())
+        run.add(hparams_pb(_hyperparameters(planned, beta, largest), trial_id=trial))
+        for name in (metric, "overestimation", "value", "score"):
+            run.scalar(f"~final/{name}", own.loc[own["size"] == largest, name].mean(), 0)
+        for name in (metric, "overestimation"):
+            run.curve(section, name, own, "size")
+        if training is not None:
+            run.training_curves(training[training["beta"] == beta])
+        elif result.trace is not None:
+            _add_iterations(run, section, result.trace, beta)
+        if result.maps:
+            _add_maps(run, section, one_fit(result.maps, index), with_counts=index == 0)
+        files[folder + EVENTS] = run.content()
+    return files
 
 
-class LiveEvents:
-    """The curves of one chunk's first seed while it trains, with seconds as the step."""
+def live_events(planned: PlannedJob, training: pd.DataFrame) -> dict[str, bytes]:
+    """The points of these rows of the `training` curves, by the folder of their run."""
+    contents = {}
+    for beta, folder in _run_folders(planned).items():
+        run = _Run(planned)
+        run.training_curves(training[training["beta"] == beta])
+        contents[folder] = run.content()
+    return contents
 
-    def __init__(self, planned: PlannedJob, folder: Path, chunk: Chunk) -> None:
+
+def _run_folders(planned: PlannedJob) -> dict[str, str]:
+    betas = [beta_label(beta) for beta in planned.job.penalty.betas]
+    return {beta: f"beta={beta}/" if len(betas) > 1 else "" for beta in betas}
+
+
+class _Run(EventFile):
+    """The events of one learner, whose curves are means over seeds with 95% bands."""
+
+    def __init__(self, planned: PlannedJob) -> None:
+        super().__init__()
         self.planned = planned
-        self.folder = folder / f"live-size={chunk.size}-seed={chunk.seeds[0]}"
-        self._runs: defaultdict[str, EventFile] = defaultdict(EventFile)
-        shutil.rmtree(self.folder, ignore_errors=True)  # or a restart would repeat its steps
+        self._charts: defaultdict[str, dict[str, object]] = defaultdict(dict)
 
-    def publish(self, seconds: float, found: Mapping[str, Sequence[float]]) -> None:
-        betas = [f"beta={beta_label(beta)}" for beta in self.planned.job.penalty.betas]
-        for name, values in found.items():
-            for run, value in zip(betas if len(values) > 1 else [""], values, strict=True):
-                self._runs[run].scalar(
-                    f"{section_of(self.planned)} live/{name}", value, int(seconds)
-                )
-        for run, events in self._runs.items():
-            (self.folder / run).mkdir(parents=True, exist_ok=True)
-            with (self.folder / run / EVENTS).open("ab") as file:
-                file.write(events.take())
+    def training_curves(self, training: pd.DataFrame) -> None:
+        for size, rows in training.groupby("size"):
+            section = f"{section_of(self.planned)} training, size {size}"
+            for name in CURVES:
+                self.curve(section, name, rows, "gradient_step")
+
+    def curve(self, section: str, name: str, rows: pd.DataFrame, against: str) -> None:
+        # The tilde sorts supporting series after the charts that people come for.
+        tags = [f"{section}/{name}", *(f"~bands/{section}/{name}_{e}" for e in ("low", "high"))]
+        values, steps = rows[name].to_numpy(float), rows[against].to_numpy()
+        for step in np.unique(steps[np.isfinite(values)]):
+            band = _band(values[steps == step], has_spread=not self.planned.job.data.path)
+            for tag, point in zip(tags, band, strict=True):
+                self.scalar(tag, point, int(step))
+            title = f"{name} by {against.replace('_', ' ')}, with 95% band"
+            self._charts[section][title] = ["Margin", tags]
+
+    def content(self) -> bytes:
+        # TensorBoard lays a section's charts out last to first.
+        layout = {title: dict(reversed(charts.items())) for title, charts in self._charts.items()}
+        self.add(custom_scalars(layout))  # type: ignore[no-untyped-call]
+        return super().content()
 
 
 def section_of(planned: PlannedJob) -> str:
     return planned.sweep or planned.job.instance.name
 
 
-def _band(values: Floats, has_spread: bool = True) -> tuple[float, float, float]:
+def _band(values: Floats, has_spread: bool) -> tuple[float, float, float]:
     """The mean and its interval, as in `summarize`, which would cost more than a small job."""
-    fitted = values[~np.isnan(values)]
-    mean, margin, count = fitted.mean() if len(fitted) else np.nan, 0.0, len(fitted)
+    fitted = values[np.isfinite(values)]
+    mean, margin, count = fitted.mean(), 0.0, len(fitted)
     if has_spread and count > 1:
-        margin = fitted.std(ddof=1) / np.sqrt(count) * stdtrit(count - 1, 0.975)
+        margin = margin_95(fitted.std(ddof=1) / np.sqrt(count), count - 1)
     return mean, mean - margin, mean + margin
-
-
-def _band_tags(section: str, name: str) -> list[str]:
-    # The tilde sorts supporting series after the charts that people come for.
-    return [f"{section}/{name}", *(f"~bands/{section}/{name}_{end}" for end in ("low", "high"))]
 
 
 def _hyperparameters(planned: PlannedJob, beta: str, size: int) -> dict[str, Any]:
@@ -147,10 +157,9 @@ def _add_iterations(run: EventFile, section: str, trace: pd.DataFrame, beta: str
     sizes = trace["size"].to_numpy()
     shown = (sizes == sizes.max()) & (trace["beta"].to_numpy() == beta)
     iterations, place = np.unique(trace["iteration"].to_numpy()[shown], return_inverse=True)
-    for name in {"q_error", "loss"}.intersection(trace):
-        means = np.bincount(place, trace[name].to_numpy()[shown]) / np.bincount(place)
-        for iteration, mean in zip(iterations.tolist(), means, strict=True):
-            run.scalar(f"{section} per iteration/{name}", mean, iteration)
+    means = np.bincount(place, trace["q_error"].to_numpy()[shown]) / np.bincount(place)
+    for iteration, mean in zip(iterations.tolist(), means, strict=True):
+        run.scalar(f"{section} per iteration/q_error", mean, iteration)
 
 
 def _add_maps(run: EventFile, section: str, fit: Maps, with_counts: bool) -> None:

@@ -6,8 +6,8 @@ import os
 import sys
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,7 +22,9 @@ EXAMPLES = """examples:
   offrl run instance=frozen_lake penalty.beta=[0,auto,3] data.size=[100,1000] seeds=20
   offrl run -m learner=linear,neural penalty=none,elliptical,ensemble
   offrl run instance=linear_mdp learner=neural --cfg job    # every key, with its value
+  offrl run instance=gymnasium instance.id=CartPole-v1 behavior=trained
   offrl report runs/quickstart
+  offrl sample --out log.hdf5 instance=pendulum && offrl score policy.pt instance=pendulum
   offrl inspect log.csv
   offrl fit log.csv --out policy discount=0.9"""
 LOG_FORMATS = "CSV or other text, JSON lines, Parquet, HDF5, .npz, or a Minari id or folder"
@@ -32,11 +34,14 @@ FIT_KEYS = """keys:
   penalty=elliptical|bernstein|ensemble|none, penalty.beta=auto or a number
   reward_range=[LOW,HIGH]      by default the log's
   columns.state=NAME or [A,B], and likewise episode, step, action, reward, next_state,
-                               terminated, truncated, done, available, propensity, environment
+                               terminated, truncated, done, available, propensity, environment,
+                               weight, unit; columns.state=others takes all remaining columns
+  columns.ignore=[A,B]         columns that play no part
   columns.cost=NAME            a column to minimize, in place of a reward
   columns.categorical=[A,B], columns.numeric=[A,B]    overrule the kinds of columns
   terminal_states=[A,B]        states that end an episode without a flag
   columns.autoreset=same_step|next_step|disabled, columns.after_terminal=padding|episodes
+  columns.reward_lag, columns.trust, ...    a refusal names the key that it needs
   verdict=false                skip the comparison with the logger
   seed, device, threads"""
 EVALUATE_KEYS = """keys:
@@ -120,7 +125,24 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("file", metavar="FILE.pt2", type=Path)
     export.add_argument("--overwrite", action="store_true", help="replace the file")
 
-    for command in (run, inspect, fit, predict, evaluate, export):
+    about = "write an instance's log for another library, as offrl run would sample it"
+    sample = commands.add_parser("sample", help=about, description=about)
+    sample.add_argument("overrides", nargs="*", metavar="key=value", help="as for offrl run")
+    about = "a .csv or .parquet file, or .hdf5 for D4RL's layout"
+    sample.add_argument("--out", metavar="FILE", type=Path, help=about)
+    sample.add_argument("--minari", metavar="ID", help="a Minari dataset, such as mine/pendulum-v0")
+    sample.add_argument("--overwrite", action="store_true", help="replace the file")
+
+    about = "print the true value and score of anyone's policy on an instance"
+    score = commands.add_parser("score", help=about, description=about)
+    about = (
+        "a folder made by fit, an exported .pt2 file, a TorchScript .pt file such as d3rlpy's, "
+        "FILE.py:FUNCTION, or a .npy or .csv file with an action for each state"
+    )
+    score.add_argument("policy", metavar="POLICY", help=about)
+    score.add_argument("overrides", nargs="*", metavar="key=value", default=[], help="as for run")
+
+    for command in (run, sample, score, inspect, fit, predict, evaluate, export):
         command.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own configs")
     return parser
 
@@ -131,35 +153,56 @@ def _dispatch(argv: Sequence[str] | None) -> int:
     given, rest = parser.parse_known_args(argv)
     if any(word.startswith("-") or "overrides" not in given for word in rest):
         parser.error(f"unknown arguments: {' '.join(rest)}")
-    overrides = [*getattr(given, "overrides", []), *rest]
-    if argv is None:  # the process is this command's alone
-        process.prepare("commands" if given.command in ("run", "report") else "log_commands")
+    given.overrides = [*getattr(given, "overrides", []), *rest]
+    # Without `argv`, the process is this command's alone.
+    with process.starting() if argv is None else nullcontext():
+        command = _imported(given)
+    return command()
 
-    if given.command in ("run", "report"):
-        from torch_offrl.app import commands
 
-        if given.command == "report":
-            return commands.report(given.folder, given.cvar or ())
-        return commands.run(overrides, given.multirun, given.config_dir, bool(given.cfg))
+def _imported(given: argparse.Namespace) -> Callable[[], int]:
+    """The command with its arguments. Only its own module, and what that needs, is loaded."""
+    match given.command:
+        case "run":
+            from torch_offrl.app.commands import run
 
-    if given.command == "inspect":
-        from torch_offrl.app.inspect_command import inspect
+            return lambda: run(given.overrides, given.multirun, given.config_dir, bool(given.cfg))
+        case "report":
+            from torch_offrl.app.commands import report
 
-        return inspect(given.log, overrides, given.config_dir)
+            return lambda: report(given.folder, given.cvar or ())
+        case "sample":
+            from torch_offrl.app.exchange_commands import sample
 
-    if given.command == "evaluate":
-        from torch_offrl.app.evaluate_command import evaluate
+            return lambda: sample(
+                given.overrides, given.out, given.minari, given.overwrite, given.config_dir
+            )
+        case "score":
+            from torch_offrl.app.exchange_commands import score
 
-        return evaluate(given.policy, overrides, given.env, given.config_dir)
+            return lambda: score(given.policy, given.overrides, given.config_dir)
+        case "inspect":
+            from torch_offrl.app.inspect_command import inspect
 
-    from torch_offrl.app import log_commands
+            return lambda: inspect(given.log, given.overrides, given.config_dir)
+        case "fit":
+            from torch_offrl.app.log_commands import fit
 
-    if given.command == "fit":
-        return log_commands.fit(given.log, given.out, overrides, given.overwrite, given.config_dir)
-    policy = log_commands.load(given.folder, given.config_dir)
-    if given.command == "predict":
-        return log_commands.predict(policy, given.states)
-    return log_commands.export(policy, given.file, given.overwrite)
+            return lambda: fit(
+                given.log, given.out, given.overrides, given.overwrite, given.config_dir
+            )
+        case "predict":
+            from torch_offrl.app.policy_commands import load, predict
+
+            return lambda: predict(load(given.folder, given.config_dir), given.states)
+        case "export":
+            from torch_offrl.app.policy_commands import export, load
+
+            return lambda: export(load(given.folder, given.config_dir), given.file, given.overwrite)
+        case _:
+            from torch_offrl.app.evaluate_command import evaluate
+
+            return lambda: evaluate(given.policy, given.overrides, given.env, given.config_dir)
 
 
 @contextmanager

@@ -15,17 +15,17 @@ from torch_offrl.app.execution import Outcome, announce, execute
 from torch_offrl.app.hydra_bridge import Composer
 from torch_offrl.app.launching import HydraRun
 from torch_offrl.app.planning import Plan, PlannedJob, make_plan, needs_search
-from torch_offrl.app.report import write_report
-from torch_offrl.app.revisions import keep_revisions_apart
+from torch_offrl.app.report import USUAL_FILES, write_report
+from torch_offrl.app.report_files import ReportFiles
 from torch_offrl.app.schema import full_config
 from torch_offrl.app.search import search
 from torch_offrl.app.storage import JobFolder
-from torch_offrl.app.text_tables import closing_text
+from torch_offrl.app.terminal import closing_text
 from torch_offrl.benchmark.runner import Runner
-from torch_offrl.errors import InputError, one_line
+from torch_offrl.errors import InputError, UnsuitedError, one_line
 
-# Each point is a dataset size, so smoothing would mislead. Two tabs have a setting each.
-TENSORBOARD_VIEW = "http://localhost:6006/?smoothing=0#scalars&_smoothingWeight=0"
+# The tab with the bands. Points are far apart, so smoothing would mislead; it has two settings.
+TENSORBOARD_VIEW = "http://localhost:6006/?smoothing=0#custom_scalars&_smoothingWeight=0"
 
 
 def run(overrides: Sequence[str], multirun: bool, config_dir: Path | None, show: bool) -> int:
@@ -45,7 +45,7 @@ def run(overrides: Sequence[str], multirun: bool, config_dir: Path | None, show:
         print(yaml.safe_dump_all(configs, sort_keys=False), end="")
         return 0
 
-    plan = replace(plan, jobs=keep_revisions_apart(plan.jobs, plan.out, _tell))
+    ReportFiles(plan.out).require_free(USUAL_FILES)
     hydra = HydraRun(plan.launcher, plan.out)
     with hydra.announced(plan.is_sweep):
         return _run_plan(plan, hydra)
@@ -81,9 +81,11 @@ def report(folder: Path, cvar: Sequence[float] = ()) -> int:
 def _prepare(plan: Plan) -> tuple[Plan, list[PlannedJob], dict[str, Runner]]:
     """Check every unfinished job before any of them starts, and then make their folders.
 
-    Returns the plan without the jobs of a glob that cannot run, its unfinished jobs, and the first
-    one's runner by name, which spares building its MDP twice.
+    Returns the plan without the jobs of a glob or an entrant that cannot run, its unfinished jobs,
+    and the first one's runner by name, which spares building its MDP twice.
     """
+    for planned in plan.jobs:
+        JobFolder(plan.out / planned.name).adopt_renamed()
     pending = [job for job in plan.jobs if not JobFolder(plan.out / job.name).is_finished()]
     is_remote = "Slurm" in plan.launcher.hydra.launcher._target_  # the GPUs are elsewhere
     checked: dict[str, Runner] = {}
@@ -96,12 +98,14 @@ def _prepare(plan: Plan) -> tuple[Plan, list[PlannedJob], dict[str, Runner]]:
             runner = Runner(planned.job, "cpu" if is_remote else planned.options.device)
         except InputError as error:
             unfit.add(planned.name)
-            if not planned.matched or len(unfit) == len(plan.jobs):
+            in_suite = planned.entrant and isinstance(error, UnsuitedError)
+            if not (planned.matched or in_suite) or len(unfit) == len(plan.jobs):
                 raise
-            notes[f"{planned.matched} is left out: {error}"] = None
+            subject = f"{planned.matched} is" if planned.matched else "some cases are"
+            notes[f"{subject} left out: {error}"] = None
         else:
             checked[planned.name] = runner
-            notes |= dict.fromkeys(runner.scenario.notes)
+            notes |= dict.fromkeys(runner.collector.notes)
             del runner  # or two MDPs would be in memory at once
     plan = replace(plan, jobs=[job for job in plan.jobs if job.name not in unfit])
     pending = [job for job in pending if job.name not in unfit]
@@ -160,14 +164,14 @@ def _show(folder: Path, names: set[str] | None, cvar: Sequence[float] = ()) -> b
     print(closing_text(gathered, names))
     for warning in gathered.warnings(names):
         _tell(f"warning: {warning}")
-    for problem in gathered.problems:
-        if names is None or problem.job not in names:
-            _tell(f"{problem.state}: {problem.job}: {problem.cause}")
+    for left in gathered.left_out:
+        if names is None or left.job not in names:
+            _tell(f"{left.state}: {left.job}: {left.cause}")
     logdir = shlex.quote(str(folder))
     print(f"\nReport:       {folder / 'report.html'}")
     print(f"TensorBoard:  {_tensorboard()} --logdir {logdir}")
     print("              then open " + TENSORBOARD_VIEW)
-    return all(problem.state == "unfinished" for problem in gathered.problems)
+    return all(left.state == "unfinished" for left in gathered.left_out)
 
 
 def _tensorboard() -> str:

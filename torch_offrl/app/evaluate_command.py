@@ -1,8 +1,6 @@
 """What `offrl evaluate` does."""
 
 import math
-import re
-import runpy
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,25 +10,22 @@ import torch
 from pydantic import Field
 
 from torch_offrl.app.hydra_bridge import Composer
-from torch_offrl.app.log_commands import AS_LOGGED, load, parse_keys
+from torch_offrl.app.log_commands import AS_LOGGED, parse_keys
+from torch_offrl.app.policy_commands import load
 from torch_offrl.app.schema import typed
-from torch_offrl.applied.evaluation import Evaluation
-from torch_offrl.applied.evaluation import evaluate as evaluate_on_log
+from torch_offrl.applied.any_policy import function_at
+from torch_offrl.applied.evaluation import Evaluation, evaluate as evaluate_on_log
+from torch_offrl.applied.fit_options import ValueOptions
 from torch_offrl.applied.rollouts import rollout
-from torch_offrl.applied.user_rules import AnyPolicy, is_table
-from torch_offrl.errors import InputError, users_code
+from torch_offrl.applied.user_rules import AnyPolicy
+from torch_offrl.errors import InputError
 from torch_offrl.estimators.catalog import EstimatorName
 from torch_offrl.logs.columns import Columns
-from torch_offrl.settings import Count, Discount, Horizon, Number, Seed, Settings, Threads
+from torch_offrl.settings import Count, Seed, Settings, Threads
 
 
-class _Options(Settings):
+class _Options(ValueOptions):
     estimator: EstimatorName | None = None
-    horizon: Horizon | None = None
-    discount: Discount | None = None
-    reward_range: Annotated[tuple[Number, Number], Field(strict=False)] | None = None
-    replicates: Annotated[Count, Field(ge=2, le=100_000)] | None = None
-    seed: Seed = 0
     threads: Threads = 1
     against: str | None = None
 
@@ -73,17 +68,10 @@ def _rule(name: str, config_dir: Path | None) -> AnyPolicy:
     path = Path(name)
     if path.is_dir() or path.suffix == ".npz":
         return load(path, config_dir)
-    if match := re.fullmatch(r"(.+\.py):(\w+)", name):
-        with users_code(match[1]):
-            function: AnyPolicy | None = runpy.run_path(match[1]).get(match[2])
-        if not callable(function):
-            raise InputError(f"{match[1]} has no function {match[2]}")
+    if function := function_at(name):
         return function
-    if is_table(name) and (path.suffix == ".py" or not path.exists()):
-        raise InputError(
-            f"{name} holds no policy.npz; give a folder made by offrl fit, a table of states and "
-            "actions, FILE.py:FUNCTION, column:NAME or uniform"
-        )
+    if path.suffix == ".py":
+        raise InputError(f"name a function of {name}, as in {name}:FUNCTION")
     return name
 
 

@@ -35,13 +35,6 @@ class EventFile:
     def content(self) -> bytes:
         return self._buffer.getvalue()
 
-    def take(self) -> bytes:
-        """What was added since the last time, to be appended to a file."""
-        content = self.content()
-        self._buffer.seek(0)
-        self._buffer.truncate()
-        return content
-
     def _write(self, event: Event) -> None:
         event.wall_time = time.time()
         self._writer.write(event.SerializeToString())

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import platform
-import shutil
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,11 +16,14 @@ from filelock import Timeout
 from torch_offrl import __version__
 from torch_offrl.algorithms.custom import PoliciesPendingError
 from torch_offrl.app import storage
-from torch_offrl.app.boards import LiveEvents, event_files
+from torch_offrl.app.boards import event_files
+from torch_offrl.app.curves import Curves
 from torch_offrl.app.planning import PlannedJob
 from torch_offrl.app.schema import full_config
 from torch_offrl.app.storage import JobFolder, csv_bytes
-from torch_offrl.benchmark.runner import Chunk, ChunkResult, Runner
+from torch_offrl.benchmark.chunks import Chunk
+from torch_offrl.benchmark.runner import ChunkResult, Runner
+from torch_offrl.checkpoints import checkpoints_in
 from torch_offrl.errors import InputError, one_line
 from torch_offrl.files import npz_bytes, write_atomically
 
@@ -70,83 +72,84 @@ def execute(
 
 
 def _describe(planned: PlannedJob, folder: JobFolder) -> None:
+    folder.set_damage_aside()
+    folder.write_manifest(**_origin(planned))  # first: it marks the folder as a job's
     config = yaml.safe_dump(full_config(planned.job, planned.options), sort_keys=False)
     write_atomically(folder.path / storage.CONFIG, config)
-    folder.write_manifest(
-        experiment=planned.experiment,
-        sweep=planned.sweep,
-        entrant=planned.entrant,
-        revision=planned.job.learner.revision_used(),
-    )
+
+
+def _origin(planned: PlannedJob) -> dict[str, object]:
+    return {"experiment": planned.experiment, "sweep": planned.sweep, "entrant": planned.entrant}
 
 
 def _run(planned: PlannedJob, folder: JobFolder, progress: Progress, runner: Runner | None) -> None:
     # Launchers reuse their workers, and leave torch with different thread counts.
     torch.set_num_threads(planned.options.threads)
+    if folder.damage():  # another process held the folder when the job was announced
+        _describe(planned, folder)
     (folder.path / storage.ERROR).unlink(missing_ok=True)
     runner = runner or Runner(planned.job, planned.options.device)
     if replace(planned).name != planned.name:  # a copy hashes its input files again
         raise InputError("an input file changed after the sweep started; run the command again")
-    checkpoints, parts = _Checkpoints(folder.path / "chunks", len(planned.job.penalty.betas)), []
-    pending = None
+    finished, parts = _FinishedChunks(folder.path / "chunks", len(planned.job.penalty.betas)), []
+    pending, curves = None, Curves(planned, folder.path)
     for chunk in runner.chunks:
-        part = checkpoints.load(chunk)
+        part = finished.load(chunk)
         if part is None:
             try:
-                part = runner.run(chunk, LiveEvents(planned, folder.path, chunk).publish)
+                with checkpoints_in(folder.path, f"size{chunk.size}-seed{chunk.seeds[0]}"):
+                    part = runner.run(chunk, curves.add if planned.job.traced_seeds else None)
             except PoliciesPendingError as error:  # go on, so that all the logs get written
                 pending = error
                 continue
             if len(runner.chunks) > 1:
-                checkpoints.save(chunk, part)
+                finished.save(chunk, part)
         parts.append(part)
         progress(1 / len(runner.chunks))
     if pending:
         raise pending
 
     whole = ChunkResult.join(parts)
-    rows, trace, maps = whole.rows, whole.trace, whole.maps
-    files = {storage.DIAGNOSTICS: csv_bytes(runner.diagnose())}
-    if trace is not None:
-        files[storage.ITERATIONS] = csv_bytes(trace)
-    if maps:
-        files[storage.MAPS] = npz_bytes(maps)
-    files[storage.RESULTS] = csv_bytes(rows)
+    files = {storage.DIAGNOSTICS: csv_bytes(runner.diagnose()), **_result_files(whole)}
+    files |= {} if curves.table is None else {storage.TRAINING: csv_bytes(curves.table)}
     # Event files have fixed names and are written whole, so a restart cannot repeat a point.
-    for name, content in (event_files(planned, rows, trace, maps) | files).items():
+    events = event_files(planned, whole, curves.table)
+    for name, content in (events | files).items():
         write_atomically(folder.path / name, content)
+    curves.clear_live_events()
     folder.write_manifest(
-        experiment=planned.experiment,
-        sweep=planned.sweep,
-        entrant=planned.entrant,
-        revision=planned.job.learner.revision_used(),
+        **_origin(planned),
         changed=planned.changed,
+        form_key=planned.job.instance.form_key,
         device=_device_name(runner.device),
         threads=planned.options.threads,
         versions=_versions(),
         cpu_seconds=round(whole.cpu_seconds, 3),
         files={name: len(content) for name, content in files.items()},
     )
-    shutil.rmtree(checkpoints.folder, ignore_errors=True)
+    finished.clear()
+
+
+def _result_files(result: ChunkResult) -> dict[str, bytes]:
+    """The rows come last, since they mark a chunk as whole."""
+    files = {} if result.trace is None else {storage.ITERATIONS: csv_bytes(result.trace)}
+    files |= {storage.MAPS: npz_bytes(result.maps)} if result.maps else {}
+    return files | {storage.RESULTS: csv_bytes(result.rows)}
 
 
 @dataclass(frozen=True)
-class _Checkpoints:
+class _FinishedChunks:
     folder: Path
     betas: int
+    _NAMES = storage.RESULTS, storage.ITERATIONS, storage.MAPS, CPU_SECONDS
 
     def save(self, chunk: Chunk, part: ChunkResult) -> None:
-        folder = self._place(chunk)
-        if part.trace is not None:
-            write_atomically(folder / storage.ITERATIONS, csv_bytes(part.trace))
-        if part.maps:
-            write_atomically(folder / storage.MAPS, npz_bytes(part.maps))
-        write_atomically(folder / CPU_SECONDS, str(part.cpu_seconds))
-        write_atomically(folder / storage.RESULTS, csv_bytes(part.rows))  # last: it marks the end
+        files = {CPU_SECONDS: str(part.cpu_seconds).encode(), **_result_files(part)}
+        for name, content in files.items():
+            write_atomically(self._place(chunk) / name, content)
 
     def load(self, chunk: Chunk) -> ChunkResult | None:
-        names = storage.RESULTS, storage.ITERATIONS, storage.MAPS, CPU_SECONDS
-        rows, trace, maps, cost = (self._place(chunk) / name for name in names)
+        rows, trace, maps, cost = (self._place(chunk) / name for name in self._NAMES)
         if not rows.exists() or rows.read_bytes().count(b"\n") != 1 + self.betas * len(chunk.seeds):
             return None
         return ChunkResult(
@@ -155,6 +158,10 @@ class _Checkpoints:
             storage.read_arrays(maps) if maps.exists() else {},
             float(cost.read_text()) if cost.exists() else 0.0,
         )
+
+    def clear(self) -> None:
+        places = list(self.folder.glob("size*-seeds*-*"))
+        storage.remove(self.folder, [f"{p.name}/{name}" for p in places for name in self._NAMES])
 
     def _place(self, chunk: Chunk) -> Path:
         return self.folder / f"size{chunk.size}-seeds{chunk.seeds[0]}-{chunk.seeds[-1]}"

@@ -1,167 +1,166 @@
 """The page, table and TensorBoard log that go with a fitted policy."""
 
-import base64
-import io
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-import matplotlib
 import numpy as np
-import pandas as pd
 import yaml
-from matplotlib.figure import Figure
 
 from torch_offrl import __version__
-from torch_offrl.app.events import EVENTS, EventFile
-from torch_offrl.app.figures.style import NAIVE, PESSIMISTIC, STYLE, THEORY, panels
+from torch_offrl.app.events import EventFile
 from torch_offrl.app.pages import render
-from torch_offrl.app.storage import csv_bytes
-from torch_offrl.applied.comparison import value_unit
+from torch_offrl.app.policy_commands import spreadsheet_csv
 from torch_offrl.applied.fitting import Fitted
 from torch_offrl.applied.policy import Description
-from torch_offrl.applied.review import Review
-from torch_offrl.applied.verdict import COVERAGE
+from torch_offrl.applied.policy_module import SingleAction
+from torch_offrl.applied.review import Mix, Review
+from torch_offrl.applied.saving import CONFIG_FILE, DEPARTURES_FILE, EVENTS_FILE, REPORT_FILE
 from torch_offrl.logs.reading import Log
+from torch_offrl.randomness import Floats
 
-VERDICT = "verdict.json"
-OUTPUTS = ("report.html", "departures.csv", "config.yaml", EVENTS, VERDICT)
-SHOWN_DEPARTURES = 12
-_COUNTED = (
-    "has no unit. It is 1 / sqrt(n) for an action that was tried n times in a state, and the like "
-    "for vectors: 0.1 stands for about 100 examples, and 1 for one. Beta times it is the penalty."
-)
-_RARITY = (
-    "has no unit. It is 1 / sqrt(p) for an action that the logger takes with chance p in such a "
-    "state: 1 for what it always does, and 10 for what it does one time in a hundred."
-)
-UNCERTAINTY = {
-    "elliptical": _COUNTED,
-    "none": _COUNTED,
-    "ensemble": "is in those units too. It is the deviation of q among the ensemble's members.",
-    "bernstein": "is in those units too. It is about the standard error of q's last step.",
-    "shrinkage": (
-        "is in those units too: half the standard error of q's last step, and more for an action "
-        "that is less certain than the logger's usual one. Beta times it was taken off q."
-    ),
-}
-_OTHER_UNCERTAINTY = (
-    "is the learner's doubt about an action. Beta times it is the penalty, in the units of q."
-)
-_EVIDENCE_BINS = {"0": 0, "1": 1, "2-4": 2, "5-9": 5, "10-29": 10, "30+": 30}
+COLORS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442"
+SHADES = "#c6dbef", "#9ecae1", "#4f9fcf", "#1f6fb2", "#08306b"
+OTHER_COLOR = "#9aa3af"
 
 
-def spreadsheet_csv(table: pd.DataFrame) -> bytes:
-    """A label that a spreadsheet would run as a formula gets an apostrophe in front."""
-    safe = table.copy()
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        labels = table[name].astype("str")
-        is_formula = labels.str.match(r"[=+\-@\t\r]") & ~labels.str.fullmatch(r"-\d+")
-        safe[name] = labels.where(~is_formula, "'" + labels)
-    return csv_bytes(safe)
+@dataclass(frozen=True)
+class Outcome:
+    """Values in the user's terms: a rate as a percentage, and a cost as a cost.
+
+    Attributes:
+        sign: -1 for a cost, which is the negative of the reward.
+        digits: As many decimals as the gain's interval justifies.
+    """
+
+    name: str
+    measure: str
+    sign: int
+    is_rate: bool
+    digits: int
+
+    @classmethod
+    def of(cls, log: Log, about: Description) -> "Outcome":
+        sign, verdict = -1 if log.roles.one("cost") else 1, about.verdict
+        is_rate = about.horizon == 1 and bool(np.isin(sign * log.reward, (0, 1)).all())
+        width = (verdict.gain_high or 0) - (verdict.gain_low or 0) if verdict else 0
+        spread = float(log.reward.std()) or 1
+        width = (width if width > 1e-6 * spread else spread / 10) * (100 if is_rate else 1)
+        measure = f"the total of an episode, where each later step counts {about.discount} as much"
+        if about.horizon:
+            measure = f"the total of an episode of {about.horizon} steps"
+        if about.horizon == 1:
+            measure = f"the {'rate over all decisions' if is_rate else 'average for one decision'}"
+        digits = max(0, 1 - math.floor(math.log10(2 * width)))
+        return cls(log.roles.objective, measure, sign, is_rate, digits)
+
+    def value(self, number: float) -> str:
+        return self._shown(number, "") + "%" * self.is_rate
+
+    def change(self, number: float) -> str:
+        return self._shown(number, "+") + " points" * self.is_rate
+
+    def interval(self, low: float, high: float) -> str:
+        """The side of zero that an end lies on decides the verdict, so it must not round to 0."""
+        low, high = (low, high)[:: self.sign]
+        least = min(abs(low), abs(high)) * (100 if self.is_rate else 1)
+        digits = next((self.digits + n for n in range(4) if round(least, self.digits + n)), 0)
+        finer = replace(self, digits=max(digits, self.digits))
+        return f"{finer._shown(low, '+')} to {finer.change(high)}"
+
+    def headline(self, value: float, today: float) -> str:
+        return f"{self.name}: {self.value(value)} against {self.value(today)} today"
+
+    def _shown(self, number: float, plus: str) -> str:
+        return f"{self.sign * number * (100 if self.is_rate else 1):{plus}z,.{self.digits}f}"
+
+
+class Legend:
+    """The order and the colors of a mix's labels, which all of its bars and tables share."""
+
+    def __init__(self, mix: Mix, is_ordered: bool) -> None:
+        self.mix, common = mix, np.argsort(-np.maximum(mix.today, mix.policy), kind="stable")
+        self.order = np.arange(len(common)) if is_ordered else common
+        self.colors = dict(zip(self.order, SHADES if is_ordered else COLORS, strict=False))
+
+    def rows(self, most: int, *columns: Floats) -> list[tuple[str, str, Floats]]:
+        """The label, color and counts of about the `most` commonest, and of the others together."""
+        counts = np.stack(columns, 1)
+        order = np.argsort(-counts.max(1), kind="stable")[: np.count_nonzero(counts.max(1))]
+        named, rest = np.split(order, [most + (len(order) == most + 1)])
+        rows = [
+            (self.mix.labels[place], self.colors.get(place, OTHER_COLOR), counts[place])
+            for place in self.order[np.isin(self.order, named)]
+        ]
+        return rows + [(f"{len(rest):,} others", OTHER_COLOR, counts[rest].sum(0))] * (
+            len(rest) > 0
+        )
+
+
+def _amounts(log: Log, means: Floats) -> str:
+    """Continuous actions [m], to about a hundredth of their ranges."""
+    digits = (2 - np.floor(np.log10(np.ptp(log.action_range, axis=0)))).clip(min=0).astype(int)
+    columns = zip(log.roles.found["action"], means, digits, strict=True)
+    return ", ".join(f"{name} {mean:z,.{places}f}" for name, mean, places in columns)
+
+
+def percent(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    shown, is_exact = f"{share:.0%}", min(share, 1 - share) < 1e-9
+    return shown if is_exact else {"0%": "under 1%", "100%": "over 99%"}.get(shown, shown)
 
 
 def fit_files(
-    fitted: Fitted, checked: Review, log: Log, notes: Sequence[str], warnings: Sequence[str]
-) -> dict[str, bytes | str]:
+    fitted: Fitted, review: Review, log: Log, notes: Sequence[str], warnings: Sequence[str]
+) -> dict[str, bytes]:
     """`notes` and `warnings` are all that the command prints of each."""
     about = fitted.policy.description
-    doubt = _uncertainty(about, fitted.penalty)
-    with matplotlib.rc_context(STYLE):
-        figure, png = _figure(fitted, checked), io.BytesIO()
-        figure.savefig(png, format="png")
+    planned, only = review.overall.policy, None  # the policy's action, if it has just one
+    if isinstance(fitted.trained.rule, SingleAction):
+        only = fitted.choice.name.removeprefix("always ")
+    elif not log.is_continuous and np.count_nonzero(planned) == 1:
+        only = log.actions[planned.argmax()]
     page = render(
         "fit.html",
-        title=f"Policy from {log.source}",
+        title=f"Policy from {Path(log.source).name}",
         version=__version__,
+        log=log,
         about=about,
         verdict=about.verdict,
+        choice=fitted.choice,
+        outcome=Outcome.of(log, about),
+        review=review,
+        only=only,
         notes=notes,
         warnings=warnings,
-        unit=value_unit(about.horizon, about.discount),
-        uncertainty=f"The uncertainty {doubt}"
-        * bool(checked.choices["policy_uncertainty"].count()),
-        coverage=COVERAGE,
-        review=checked,
-        shown=checked.departures.head(SHOWN_DEPARTURES),
-        image=base64.b64encode(png.getvalue()).decode(),
+        legends=[Legend(mix, is_ordered=log.is_continuous) for mix in review.mixes],
+        amounts=lambda sums, decisions: _amounts(log, sums / decisions),
+        percent=percent,
     )
     timing = about.model_dump(mode="json", include={"horizon", "discount", "reward_range"})
-    config = (
-        timing
-        | about.settings
-        | {"columns": about.columns.model_dump(mode="json", exclude_none=True)}
-    )
-    contents: list[bytes | str] = [
-        page,
-        spreadsheet_csv(checked.departures),
-        yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
-        _events(fitted, checked, figure),
-    ]
-    contents += [about.verdict.model_dump_json(indent=1) + "\n"] if about.verdict else []
-    return dict(zip(OUTPUTS, contents, strict=False))
+    columns = about.columns.model_dump(mode="json", exclude_none=True)
+    config = timing | about.settings | {"columns": columns}
+    return {
+        REPORT_FILE: page.encode(),
+        DEPARTURES_FILE: spreadsheet_csv(review.departures),
+        CONFIG_FILE: yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode(),
+        EVENTS_FILE: _events(fitted, review),
+    }
 
 
-def _uncertainty(about: Description, penalty: str) -> str:
-    """What that column means, and its unit."""
-    settings, meanings = about.settings, UNCERTAINTY
-    is_network = settings["learner"] == "neural" and settings["learner.revision"] >= 3
-    if is_network and not about.states:
-        meanings = {"support": _RARITY, "elliptical": _COUNTED}
-    return meanings.get(penalty, _OTHER_UNCERTAINTY)
-
-
-def _figure(fitted: Fitted, checked: Review) -> Figure:
-    figure, (values, evidence) = panels(2)
-    figure.set_figwidth(9)
-    estimates = fitted.history["estimate"]
-    marker = "o" if len(estimates) < 30 else None
-    values.plot(
-        range(1, len(estimates) + 1),
-        estimates,
-        marker=marker,
-        color=PESSIMISTIC,
-        label="the learner's own estimate",
-    )
-    if (verdict := fitted.policy.verdict) and verdict.logger_value is not None:
-        values.axhline(verdict.logger_value, label="the logger's value", **THEORY)
-    values.set(title="Value", xlabel="backup")
-    values.locator_params("x", integer=True, min_n_ticks=1)
-    values.legend()
-
-    choices, below = checked.choices, np.zeros(len(_EVIDENCE_BINS))
-    departs, edges = (
-        choices["policy_action"] != choices["usual_action"],
-        [*_EVIDENCE_BINS.values(), np.inf],
-    )
-    for rows, name, color in (
-        (~departs, "follows the log", PESSIMISTIC),
-        (departs, "departs from it", NAIVE),
-    ):
-        weights = 100 * choices["visits"][rows] / choices["visits"].sum()
-        shares = np.histogram(choices["policy_samples"][rows], edges, weights=weights)[0]
-        evidence.bar(list(_EVIDENCE_BINS), shares, bottom=below, color=color, label=name)
-        below = below + shares
-    where = "near" if fitted.policy.has_vectors else "in"
-    evidence.set(title="Coverage", ylabel="% of the log's rows", ylim=(0, 105))
-    evidence.set_xlabel(f"logged examples of the policy's action {where} the state")
-    evidence.legend()
-    return figure
-
-
-def _events(fitted: Fitted, checked: Review, figure: Figure) -> bytes:
+def _events(fitted: Fitted, review: Review) -> bytes:
     events, earned = EventFile(), fitted.policy.description.facts["average_return"]
-    for name, series in fitted.history.items():
+    for name, series in fitted.trained.history.items():
         for backup, value in enumerate(series, 1):
             events.scalar(
                 f"value/{name}" if name == "estimate" else f"training/{name}", value, backup
             )
     if verdict := fitted.policy.verdict:
-        for name, value in verdict.model_dump(
-            include={"gain", "policy_value", "logger_value"}
-        ).items():
+        for name in ("gain", "policy_value", "logger_value", "overlap"):
+            value = getattr(verdict, name)
             events.scalar(f"verdict/{name}", np.nan if value is None else value, 0)
-    for backup in {1, len(fitted.history["estimate"]) or 1} if earned is not None else ():
+    for backup in {1, len(fitted.trained.history["estimate"]) or 1} if earned is not None else ():
         events.scalar("value/average_return_of_the_log", earned or 0, backup)
-    for name in ("agreement", "supported", "pairs_tried"):
-        events.scalar(f"coverage/{name}", getattr(checked, name), 0)
-    events.image("value and coverage", figure)
+    events.scalar("coverage/agreement", review.overall.kept / review.overall.decisions, 0)
     return events.content()

@@ -179,6 +179,14 @@ class Composer:
         """The `_target_` of each option of a group, the user's included."""
         return targets(group, self._config_dir)
 
+    def environment_id(self, name: str) -> str:
+        """As `MODULE:ID` if a file in the user's folder registers it, which Gymnasium then runs."""
+        for path in sorted(self._config_dir.glob("*.py")) if self._config_dir else ():
+            call = rf"register\(\s*(id\s*=\s*)?['\"]{re.escape(name)}['\"]"
+            if re.search(call, path.read_text(errors="replace")):
+                return f"{path.stem}:{name}"
+        return name
+
     def resolved(
         self, config: DictConfig, values: Plain, implied: Callable[[Plain], Plain]
     ) -> Plain:

@@ -1,4 +1,4 @@
-"""What `offrl fit`, `predict` and `export` do."""
+"""What `offrl fit` does."""
 
 import math
 import os
@@ -10,17 +10,24 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from torch_offrl.app.fit_report import OUTPUTS, VERDICT, fit_files, spreadsheet_csv
+from torch_offrl.app.fit_report import Outcome, fit_files, percent
 from torch_offrl.app.hydra_bridge import Composer
-from torch_offrl.app.schema import BASES, choose, known_options, refuse_unknown, typed
+from torch_offrl.app.policy_commands import say_what_it_holds
+from torch_offrl.app.schema import choose, refuse_unknown, typed
 from torch_offrl.applied.fit_options import FitOptions, usual_learner
-from torch_offrl.applied.fitting import UNSETTLED, Fitting
-from torch_offrl.applied.policy import Policy, load_policy
+from torch_offrl.applied.fitting import Fitting
+from torch_offrl.applied.policy_module import SingleAction
 from torch_offrl.applied.review import review
-from torch_offrl.applied.saving import POLICY_FILE, refuse_to_replace
+from torch_offrl.applied.saving import (
+    COMPANIONS,
+    DEPARTURES_FILE,
+    POLICY_FILE,
+    REPORT_FILE,
+    require_free,
+    write_folder,
+)
 from torch_offrl.benchmark.runner import Device
 from torch_offrl.errors import InputError
-from torch_offrl.files import write_atomically
 from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.reading import read_log
 from torch_offrl.settings import Settings, Threads
@@ -38,10 +45,7 @@ FIT_KEYS = [*FitOptions.model_fields, *_Machine.model_fields, "columns", "termin
 def fit(
     source: str, out: Path, overrides: Sequence[str], overwrite: bool, config_dir: Path | None
 ) -> int:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is not a folder")
-    for name in (POLICY_FILE, *OUTPUTS):
-        refuse_to_replace(out / name, overwrite)
+    require_free(out, [POLICY_FILE, *COMPANIONS], overwrite)  # before the work, and not after
     composer = Composer(config_dir)
     plain, groups = parse_keys(composer, overrides, ("columns", "learner", "penalty"))
     refuse_unknown(plain, FIT_KEYS, "")
@@ -66,24 +70,23 @@ def fit(
     named = settle("neural")[0].learner  # mistakes are reported before a long log is read
     log = read_log(source, columns, vectors=False if named and named.wants_labels() else None)
     settings, unused = settle(usual_learner(log).name)
+    if not (plain.get("learner") or groups["learner"]):
+        settings = settings.model_copy(update={"learner": None})
     fitting = Fitting(log, columns, settings, machine.device)
     idle = [f"note: {key} has no effect here" for key in sorted(unused)]
     _say_early([*fitting.notes, *idle])
     fitted = fitting.run(
         lambda fit, total: tqdm(fit, "fitting", total, delay=2, leave=False, disable=None)
     )
-    policy, checked = fitted.policy, review(fitted.policy, log)
-    files = fit_files(fitted, checked, log, [*fitting.notes, *idle], fitting.cautions)
-    policy.save(out, overwrite)
-    (out / VERDICT).unlink(missing_ok=True)  # an earlier policy's must not outlive it
-    for name, content in files.items():
-        write_atomically(out / name, content)
+    policy, reviewed = fitted.policy, review(fitted.policy, log)
+    files = fit_files(fitted, reviewed, log, [*fitting.notes, *idle], fitting.cautions)
+    write_folder(out, policy.files() | files, overwrite)
 
-    if UNSETTLED in fitting.cautions:
-        print(f"offrl: warning: {UNSETTLED}", file=sys.stderr)
-    print("", *fitting.beta_notes, sep="\n")
+    print("", *fitting.later_notes, sep="\n")
     if not math.isnan(policy.estimate):
-        penalized = ", after the penalty" * fitting.learner.takes_penalty
+        learner, _, rule, *_ = fitted.trained
+        penalized = ", after the penalty" * learner.takes_penalty
+        penalized *= not isinstance(rule, SingleAction)
         print(f"estimated value{penalized}: {policy.estimate:.4g}")
         print("  (the learner's own figure, from the rows that it was fitted to: not a forecast)")
     floor = fitting.problem.possible_values()[0]
@@ -92,11 +95,21 @@ def fit(
     if (earned := policy.description.facts["average_return"]) is not None:
         print(f"the log's own average return: {earned:.4g}")
         print(AS_LOGGED)
-    print(f"the policy takes the log's usual action on {checked.agreement:.0%} of the rows,")
-    print(f"and an action that the log supports on {checked.supported:.0%}")
-    print(f"\nPolicy: {out / POLICY_FILE}\nReport: {out / 'report.html'}")
-    if policy.verdict:
-        print(f"\n{policy.verdict}")
+    overall = reviewed.overall
+    print(
+        f"the policy would have changed {percent(1 - overall.kept / overall.decisions)} of the rows"
+    )
+    if reviewed.unlisted:
+        print(f"note: {DEPARTURES_FILE} lacks the {reviewed.unlisted:,} least visited states")
+    print(f"\nPolicy: {out / POLICY_FILE}\nReport: {out / REPORT_FILE}")
+    say_what_it_holds(policy, POLICY_FILE)
+    print("The folder's other files quote the log's states, so share them as you would the log.")
+    if verdict := policy.verdict:
+        print()
+        if verdict.policy_value is not None and verdict.logger_value is not None:
+            outcome = Outcome.of(log, policy.description)
+            print(outcome.headline(verdict.policy_value, verdict.logger_value))
+        print(verdict)
     return 0
 
 
@@ -106,35 +119,6 @@ def _say_early(lines: Sequence[str]) -> None:
         print(*lines, sep="\n", flush=True)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def load(folder: Path, config_dir: Path | None) -> Policy:
-    """Importing the options in `config_dir` makes their modules known to the policy."""
-    if config_dir:
-        composer = Composer(config_dir)
-        for group in BASES:
-            known_options(composer, group)
-    return load_policy(folder)
-
-
-def predict(policy: Policy, states: str) -> int:
-    torch.set_num_threads(1)
-    table = policy.predict(states)
-    sys.stdout.flush()
-    sys.stdout.buffer.write(spreadsheet_csv(table))
-    if unsupported := int((~table["supported"]).sum()):
-        count = f"{unsupported:,} of {len(table):,}"
-        print(f"offrl: warning: the log does not support {count} predictions", file=sys.stderr)
-    if noted := int((table["note"] != "").sum() if "note" in table else 0):
-        what = "rows have a gap, or a category or a date that is new; see the note column"
-        print(f"offrl: warning: {noted:,} {what}", file=sys.stderr)
-    return 0
-
-
-def export(policy: Policy, path: Path, overwrite: bool) -> int:
-    policy.export(path, overwrite)
-    print(f"Exported to {path}")
-    return 0
 
 
 def parse_keys(

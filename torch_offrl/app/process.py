@@ -2,18 +2,19 @@
 
 import ctypes
 import gc
-import importlib
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
-def prepare(command_module: str) -> None:
-    """The libraries make a million lasting objects, which the collector need never visit."""
+@contextmanager
+def starting() -> Iterator[None]:
+    """Imports make a million lasting objects, which the collector need never visit."""
     keep_freed_memory()
     gc.disable()
-    for module in ("api", f"app.{command_module}"):
-        importlib.import_module(f"torch_offrl.{module}")
+    yield
     gc.freeze()
     gc.enable()
 

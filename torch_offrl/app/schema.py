@@ -9,13 +9,15 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from torch_offrl import api
+import torch_offrl
 from torch_offrl.algorithms.base import Learner
 from torch_offrl.app.hydra_bridge import Composer, suggestion
 from torch_offrl.benchmark.job import Data, Job
 from torch_offrl.benchmark.runner import Device
 from torch_offrl.errors import InputError, one_line
+from torch_offrl.files import file_of
 from torch_offrl.instances.base import Instance
+from torch_offrl.learners.fitted import Tabular
 from torch_offrl.penalties.base import Penalty
 from torch_offrl.sampling.behaviors import Behavior
 from torch_offrl.settings import Choice, Settings, Threads, UserPath
@@ -44,17 +46,25 @@ def parse_config(composer: Composer, config: dict[str, Any]) -> tuple[Job, RunOp
     """
     refuse_unknown(config, [*Job.model_fields, *RunOptions.model_fields], "")
     fields = {key: value for key, value in config.items() if key in Job.model_fields}
+    if fields.get("task") is None:
+        fields.pop("task", None)
     fields["data"] = typed(Data, _section(config, "data"), "data.")
     unused: set[str] = set()
     for group in BASES:
         given = _section(config, group)
-        if group == "behavior" and "_target_" not in given:
-            if not given:
+        if group in ("behavior", "learner") and "_target_" not in given:
+            if group == "behavior" and not given:
                 fields[group] = None
                 continue
-            usual = fields["instance"].usual_behavior
-            given = {"_target_": _public_name(type(usual))} | usual.model_dump() | given
+            instance = fields["instance"]
+            usual = instance.default_behavior() if group == "behavior" else instance.usual_learner()
+            named = usual.model_dump(exclude_unset=True)
+            given = {"_target_": _public_name(type(usual))} | named | given
+        if group == "instance" and isinstance(name := given.get("id"), str):
+            given["id"] = composer.environment_id(name)
         fields[group], left_out = choose(composer, group, given)
+        if group == "instance" and (path := fields["data"].path):
+            fields[group] = fields[group].for_log(path)
         unused |= left_out
     options = {key: config[key] for key in RunOptions.model_fields if key in config}
     job = typed(Job, fields, "")
@@ -82,13 +92,14 @@ def full_config(job: Job, options: RunOptions) -> dict[str, Any]:
         for group, settings in job.groups.items()
     }
     if not job.data.path:
-        groups["data"]["size"] = groups["data"]["size"] or [job.instance.usual_size]
+        groups["data"]["size"] = list(job.sizes)
     return groups | config | options.model_dump(mode="json")
 
 
 def implied(config: dict[str, Any]) -> dict[str, Any]:
     """The defaults that the choices in `config` bring, and their names, for interpolations."""
     found = _defaults(Job) | {"data": _defaults(Data), "behavior": {}}
+    learner: type[Learner] = Tabular
     for group in BASES:
         if target := _section(config, group).get("_target_"):
             kind = _target(group, target)
@@ -97,6 +108,11 @@ def implied(config: dict[str, Any]) -> dict[str, Any]:
                 usual = kind.usual_behavior
                 found["behavior"] = usual.model_dump(mode="json") | {"name": usual.name}
                 found["data"]["size"] = kind.usual_size
+                found["task"] = kind.usual_task
+                with contextlib.suppress(ValueError):  # its own keys may be yet to interpolate
+                    keys = {k: v for k, v in config[group].items() if k in kind.model_fields}
+                    learner = type(kind(**keys).usual_learner())
+                found["learner"] = _defaults(learner) | {"name": learner.name}
     return found
 
 
@@ -107,9 +123,9 @@ def _defaults(kind: type[Settings]) -> dict[str, Any]:
 
 
 def _public_name(kind: type) -> str:
-    for module, prefix in ((api, "torch_offrl"), (api.instances, "torch_offrl.instances")):
+    for module in (torch_offrl, torch_offrl.instances):
         if getattr(module, kind.__name__, None) is kind:
-            return f"{prefix}.{kind.__name__}"
+            return f"{module.__name__}.{kind.__name__}"
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
@@ -168,6 +184,7 @@ def typed(kind: type[_Typed], given: dict[str, Any], prefix: str) -> _Typed:
             raise InputError(f"{key} must be given") from None
         raise InputError(f"{key}={given[str(first['loc'][0])]}: {reason}") from None
     for key, value in settings:
-        if key == "path" and isinstance(value, Path) and not value.is_file():
-            raise InputError(f"{prefix}path={value}: no such file")
+        if key == "path" and isinstance(value, Path) and not file_of(value).exists():
+            nor = ", nor a Minari dataset on this machine" * (kind is Data and not value.suffix)
+            raise InputError(f"{prefix}path={value}: no such file{nor}")
     return settings

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +15,8 @@ from torch_offrl.app.execution import announce, execute
 from torch_offrl.app.hydra_bridge import Composer, suggestion
 from torch_offrl.app.launching import HydraRun
 from torch_offrl.app.planning import Plan, Request, make_plan
-from torch_offrl.app.revisions import keep_revisions_apart
+from torch_offrl.app.report import USUAL_FILES
+from torch_offrl.app.report_files import ReportFiles
 from torch_offrl.errors import InputError, one_line
 
 OBJECTIVES = [*(name for name in COLUMNS if name not in LABELS), "absolute_error"]
@@ -30,8 +31,7 @@ class _Trials:
     out: Path
 
     def plan(self, proposed: list[str]) -> Plan:
-        plan = make_plan(self.composer, [*proposed, *self.fixed], multirun=True)
-        return replace(plan, jobs=keep_revisions_apart(plan.jobs, self.out, lambda _: None))
+        return make_plan(self.composer, [*proposed, *self.fixed], multirun=True)
 
     def run(self, proposed: list[str]) -> float | list[float]:
         """The mean of each objective over the trial's rows; NaN if one of them has none."""
@@ -57,7 +57,11 @@ def search(composer: Composer, overrides: Sequence[str]) -> tuple[Path, str]:
     request = Request(composer, fixed)
     objectives = _objectives(request.asked.pop("objective", [request.config.get("objective")])[0])
     out = request.out() or Path("runs", f"search-{request.digest(space)}")
-    hydra = HydraRun(request.config, out)
+    report = ReportFiles(out)
+    report.require_free([*USUAL_FILES, BEST])
+    # A sweeper writes over whatever has the name of its findings, so it gets a folder of its own.
+    findings = report.own_folder / "sweeper" / BEST
+    hydra = HydraRun(request.config, findings.parent)
     if params := hydra.config.hydra.sweeper.get("params"):
         with open_dict(params):  # a value on the command line ends the search over its key
             for key in params.keys() & request.asked.keys():
@@ -73,6 +77,11 @@ def search(composer: Composer, overrides: Sequence[str]) -> tuple[Path, str]:
         raise
     except Exception as error:  # the sweeper's own refusals have no common type
         raise InputError(f"the sweeper stopped: {one_line(error)[:300]}") from None
+    if not findings.exists():
+        return out, f"The sweeper's findings are in {findings.parent}."
+    with report.lock():
+        report.write({BEST: findings.read_bytes()})
+    findings.unlink()
     return out, _best(out / BEST)
 
 
@@ -86,9 +95,9 @@ def _objectives(asked: object) -> list[str]:
 
 
 def _best(path: Path) -> str:
-    found = yaml.safe_load(path.read_text()) if path.exists() else {}
+    found = yaml.safe_load(path.read_text())
     if "best_params" not in found:
-        return f"The sweeper's findings are in {path.parent}."
+        return f"The sweeper's findings are in {path}."
     words = " ".join(f"{key}={value}" for key, value in found["best_params"].items())
     return (
         f"Best trial:   {words} ({found['best_value']:.4g})\n"

@@ -1,8 +1,11 @@
 """Job folders on disk. docs/results.md describes the format."""
 
+import contextlib
+import itertools
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,14 +19,12 @@ from torch_offrl.errors import InputError
 from torch_offrl.files import write_atomically
 from torch_offrl.randomness import Floats
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, CONFIG, ERROR = "job.json", "config.yaml", "error.txt"
-RESULTS, DIAGNOSTICS, ITERATIONS, MAPS = (
-    "results.csv",
-    "diagnostics.csv",
-    "iterations.csv",
-    "maps.npz",
-)
+RESULTS, DIAGNOSTICS, MAPS = "results.csv", "diagnostics.csv", "maps.npz"
+ITERATIONS, TRAINING = "iterations.csv", "training.csv"
+_JOB_FILES = (MANIFEST, CONFIG, ERROR, RESULTS, DIAGNOSTICS, ITERATIONS, TRAINING, MAPS)
+_JOB_NAME = re.compile(r"-[0-9a-f]{10}(-r\d+)?$")
 # Before 3.1, pandas by default misreads a float's last digit, so a resumed job would differ.
 _IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 _EXACT_FLOATS: dict[str, Any] = {} if _IS_EXACT else {"float_precision": "round_trip"}
@@ -49,6 +50,25 @@ def folder_lock(folder: Path) -> BaseFileLock:
     return FileLock(folder / ".lock")
 
 
+def set_aside(folder: Path, names: Iterable[str], title: str) -> Path:
+    """Move these files of `folder` into a new subfolder of it, which is returned."""
+    places = (folder / f"{title}_{number}" for number in itertools.count(1))
+    place = next(place for place in places if not os.path.lexists(place))
+    for name in names:
+        (place / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).rename(place / name)
+    return place
+
+
+def remove(folder: Path, names: Iterable[str]) -> None:
+    """Delete these files of `folder`, and the folders that this leaves empty. Others stay."""
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # it is not empty
+            for parent in Path(name).parents:
+                (folder / parent).rmdir()
+
+
 @dataclass(frozen=True)
 class JobFolder:
     """A job is finished once its manifest lists its files, which is the last thing written."""
@@ -61,12 +81,21 @@ class JobFolder:
             manifest = dict(json.loads((self.path / MANIFEST).read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):
             return {}
-        if manifest.get("format_version", 0) > FORMAT_VERSION:
+        if not isinstance(manifest.get("format_version"), int):  # another program's
+            return {}
+        if manifest["format_version"] > FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format version {manifest['format_version']}, and this release "
                 f"reads up to {FORMAT_VERSION}; upgrade torch_offrl"
             )
-        return manifest
+        return _from_format_1(manifest) if manifest["format_version"] == 1 else manifest
+
+    def adopt_renamed(self) -> None:
+        """Take over this job's folder from when the leaderboard was called leaderboard_v2."""
+        earlier = self.path.with_name(re.sub("^leaderboard-", "leaderboard_v2-", self.path.name))
+        if not self.path.exists():
+            with contextlib.suppress(FileNotFoundError):
+                earlier.rename(self.path)
 
     def write_manifest(self, **entries: object) -> None:
         manifest = {"format_version": FORMAT_VERSION, **entries}
@@ -75,7 +104,7 @@ class JobFolder:
     def damage(self) -> str | None:
         """What has happened to the files of a job that had finished."""
         manifest = self.manifest()
-        if not manifest and (self.path / RESULTS).exists():
+        if not manifest and self._present():
             return f"{MANIFEST} is missing or unreadable"
         for name, size in manifest.get("files", {}).items():
             if not (self.path / name).exists():
@@ -83,6 +112,14 @@ class JobFolder:
             if (found := (self.path / name).stat().st_size) != size:
                 return f"{name} is truncated or changed: it has {found} bytes, not {size}"
         return None
+
+    def set_damage_aside(self) -> None:
+        """What looks like damage may be somebody's edit, so the job does not write over it."""
+        if self.damage():
+            set_aside(self.path, self._present(), "damaged")
+
+    def _present(self) -> list[str]:
+        return [name for name in _JOB_FILES if (self.path / name).exists()]
 
     def is_finished(self) -> bool:
         return "files" in self.manifest() and self.damage() is None
@@ -95,10 +132,21 @@ class JobFolder:
             return None
 
 
+def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Two names meant other experiments then. Their jobs are now reported as any sweep's are."""
+    names = {"leaderboard": "first leaderboard", "leaderboard_v2": "leaderboard"}
+    if not manifest.get("entrant"):
+        names["quickstart"] = "first quickstart"
+    name = manifest.get("experiment", "")
+    return manifest | {"experiment": names.get(name, name)}
+
+
 def job_folders(root: Path) -> Iterator[JobFolder]:
     """The job folders at any depth under `root`, in order of name."""
     for folder, children, names in os.walk(root):
         children[:] = sorted(name for name in children if not name.startswith("."))
-        if CONFIG in names and {MANIFEST, RESULTS} & set(names):
+        job = JobFolder(Path(folder))
+        # Other programs write files of these names too.
+        if {MANIFEST, RESULTS} & set(names) and (_JOB_NAME.search(folder) or job.manifest()):
             children.clear()
-            yield JobFolder(Path(folder))
+            yield job

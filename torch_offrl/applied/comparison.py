@@ -1,257 +1,217 @@
-"""From estimates on one or more parts of a log to a verdict."""
+"""From two paired values to a verdict, with its doubts and its advice."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from torch_offrl.applied.findings import ALONG_EPISODES, FEW_EPISODES, PLAIN, SIMULATED, Finding
-from torch_offrl.applied.verdict import ASSUMPTION, Verdict
-from torch_offrl.estimators.base import Value
-from torch_offrl.estimators.catalog import USUAL_ESTIMATOR
-from torch_offrl.estimators.overlap import Overlap
+from torch_offrl.applied.evidence import FEW_UNITS
+from torch_offrl.applied.verdict import ASSUMPTION, Verdict, value_unit
+from torch_offrl.estimators.base import Value, effective_size
+from torch_offrl.estimators.bound import RULE_OF_THREE
+from torch_offrl.estimators.log_model import LogModel
+from torch_offrl.estimators.simulator import simulator_of
 from torch_offrl.problem import Problem
+from torch_offrl.randomness import Floats
 
-FEW_ROWS = 20
+FEW_EPISODES, FEW_ROWS = 30, 20
 MAX_UNTRIED = 0.2
-SMOOTHING = 0.15  # the share of a gain that a kernel may have blurred, over many steps
+# Two halves that pick the same one of some equal actions look steady, and both flatter it. That
+# doubles the chance of a false gain with two actions, and about triples it with more.
+LUCKY_AGREEMENT = 3
 _FOR_POWER = (1.96 + 0.84) / 1.96  # a gain of this many margins shows four times in five
+
+
+def episodes_or_decisions(problem: Problem) -> str:
+    return "decisions" if problem.horizon == 1 else "episodes"
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """
+    """A policy's `value` and its `rival`'s, from the rows of the same `models`.
+
     Attributes:
-        shared: The variance that may come on top, because the parts' errors move together.
-        shift: How much more the policy in question may be worth than those that were judged.
-        allows_anything: Whether an untried action may lead to any value, or to a likely one.
-        doubts: Reasons not to trust the result, besides those found here.
+        against: What the rival is called.
+        given_doubts: Reasons not to trust the result, besides those found here.
+        among: How many policies this one was picked as the best of, on these rows.
     """
 
-    findings: Sequence[Finding]
-    about: str
-    against: str = "the logger"
-    shared: float = 0.0
-    shift: float = 0.0
-    allows_anything: bool = False
-    doubts: Sequence[str] = ()
+    value: Value
+    rival: Value
+    against: str
+    models: Sequence[LogModel]
+    given_doubts: Sequence[str] = ()
+    among: int = 1
 
     @property
     def problem(self) -> Problem:
-        return self.findings[0].log.problem
+        return self.models[0].problem
 
-    def verdict(self) -> Verdict:
+    def verdict(self, **more: Any) -> Verdict:
         if self.has_diverged:
-            return Verdict(reasons=self.own_doubts, against=self.against, episodes=self._episodes)
-        gain, (low, high) = self._gain(self.estimator).estimate, self._gain_interval
-        doubts = [*self.doubts, *self.own_doubts]
+            return Verdict(reasons=self.doubts, against=self.against, episodes=self._episodes)
+        (gain, low, high), doubts = self.gain_figures, self.doubts
         found = "better" if low > self._rounding else "worse" if high < -self._rounding else None
-        advice, needed = ([], None) if found and not doubts else self._advice(bool(doubts))
-        policy_low, policy_high = self.value_interval
+        advice, needed = ([], None) if found and not doubts else self._advice()
+        loss, rarity = self._break_even() if gain > self._rounding else (None, None)
+        if found == "better" and not doubts and self._may_hide_a_loss:
+            advice.append(
+                f"A rare loss that the log never saw could cancel the gain: a loss of {loss:,.3g} "
+                f"once in {rarity:,.0f} of the policy's new choices, or any rarer loss that is "
+                "larger in proportion. If one is possible, say so with reward_range."
+            )
+        policy_low, policy_high = self._possible(self.value.interval(self._among))
         return Verdict(
             verdict=found if found and not doubts else "cannot_tell",  # type: ignore[arg-type]
             gain=gain,
             gain_low=low,
             gain_high=high,
-            policy_value=self.value.estimate,
+            policy_value=self.rival_value + gain,
             policy_low=policy_low,
             policy_high=policy_high,
-            logger_value=self.value.estimate - gain,
-            reasons=[*doubts, *advice, *self._caveats(), ASSUMPTION],
+            logger_value=self.rival_value,
+            reasons=[*doubts, *advice, *self._cut_off(), ASSUMPTION],
             trusted=not doubts,
-            about=self.about,
             against=self.against,
             unit=value_unit(self.problem.horizon, self.problem.discount),
             episodes=self._episodes,
             episodes_needed=needed,
-            effective_episodes=self._effective_episodes,
-            effective_rows=self._effective_rows,
-            overlap=1 - self._untried,
-            estimators={
-                name: (self._gain(name).estimate, *self._interval(self._gain(name)))
-                for name in self._estimators
-            },
+            effective_rows=effective_size(self.value.weights),
+            overlap=1 - self._gain.untried,
+            unseen_loss=loss,
+            unseen_loss_rarity=rarity,
+            **more,
         )
 
-    @cached_property
-    def value(self) -> Value:
-        return self._value(self.estimator)
+    @property
+    def lower_bound(self) -> float:
+        """The one-sided 95% limit of the policy's value, or the least possible one in any doubt."""
+        limit = -math.inf if self.doubts else self.value.limit(-1, 0.05 / self._among)
+        return self._possible([limit])[0]
 
     @property
-    def value_interval(self) -> tuple[float, float]:
-        ends = self._span([self._value(name) for name in self._spanned], self.overlaps[0])
-        low, high = np.clip(ends, *self.problem.possible_values())
-        return min(low, self.value.estimate), max(high, self.value.estimate)
+    def rival_value(self) -> float:
+        return self._possible([self.rival.estimate])[0]
 
     @cached_property
-    def overlaps(self) -> list[Overlap]:
-        """The policy's, and any rival's."""
-        each = zip(*(finding.overlaps for finding in self.findings), strict=True)
-        means = [Overlap.mean(list(parts)) for parts in each]
-        return [mean.at_worst() for mean in means] if self.allows_anything else means
+    def gain_figures(self) -> tuple[float, float, float]:
+        """The gain and its interval, which reaches no further than possible values allow."""
+        gain = self._possible([self.value.estimate])[0] - self.rival_value
+        (floor, cap), (low, high) = self.problem.possible_values(), self._gain.interval(self._among)
+        rival_low, rival_high = self._possible(self.rival.interval())
+        return gain, min(max(low, floor - rival_high), gain), max(min(high, cap - rival_low), gain)
 
     @cached_property
     def has_diverged(self) -> bool:
-        """Whether the estimate lies further outside the possible values than noise explains."""
+        """Whether an estimate lies further outside the possible values than noise explains."""
         floor, cap = self.problem.possible_values()
-        slack = np.clip(self._margin(self.value), 0.1 * (cap - floor), cap - floor) + self._rounding
-        return not floor - slack <= self.value.estimate <= cap + slack or math.isnan(self._noise)
+        slack = np.clip(2 * self._gain.error, 0.1 * (cap - floor), cap - floor) + self._rounding
+        return not all(floor - slack <= v.estimate <= cap + slack for v in (self.value, self.rival))
 
     @cached_property
-    def own_doubts(self) -> list[str]:
+    def doubts(self) -> list[str]:
         """Why the intervals cannot be trusted, if they cannot."""
         if self.has_diverged:
             return ["The evaluation diverged: this log does not pin down the policy's value."]
-        doubts = []
+        doubts, needs = [*self.given_doubts], "where an interval needs about"
+        counted = episodes_or_decisions(self.problem)
         if self._episodes < FEW_EPISODES:
+            doubts.append(f"There are too few {counted}: {self._episodes}, {needs} {FEW_EPISODES}.")
+        elif (units := len(self.value.influence)) < FEW_UNITS:
             doubts.append(
-                f"There are too few episodes: {self._episodes}, where an interval "
-                f"needs about {FEW_EPISODES}."
+                f"There are too few units that stand apart: {units}, {needs} {FEW_UNITS}."
             )
-        elif self._effective_rows < FEW_ROWS and not self._is_same:
-            doubts.append(f"The estimate rests on too few rows: about {self._effective_rows:.0f}.")
-        if self._untried > MAX_UNTRIED and not self._is_same:
+        elif (rows := effective_size(self.value.weights)) < FEW_ROWS:
+            doubts.append(f"The estimate rests on too few rows: about {rows:.0f}.")
+        if self._gain.untried > MAX_UNTRIED and not self._is_same:
             doubts.append(
-                f"The policy leaves the data: {self._untried:.0%} of its decisions are actions "
-                "that the rows it is judged on never tried in that state, or near it."
+                f"The policy leaves the data: in {self._gain.untried:.0%} of its decisions, the "
+                "rows that judge it never tried its action in such a state at such a time."
             )
-        logs = [finding.log for finding in self.findings]
-        can_end = any((log.next_state == len(log.states)).any() for log in logs)
-        if not np.ptp(np.concatenate([log.reward for log in logs])) and not can_end:
+        if not self._is_same and any(
+            found and found.creeps and not found.is_faithful
+            for found in map(simulator_of, self.models)
+        ):
+            doubts.append(
+                "The actions move the state in steps too small to value, and its motion is too "
+                "irregular to simulate, so the figures can be far off."
+            )
+        can_end = any(model.rows.terminated.any() for model in self.models)
+        if np.ptp(self._rewards) <= 1e-14 * abs(self._rewards[0]) and not can_end:
             doubts.append("Every row has the same reward, so the log shows no effect of anything.")
-        low, high = self._gain_interval
-        is_thin = self._effective_episodes < FEW_EPISODES and not self._is_same
-        if is_thin and self.estimator in ALONG_EPISODES:
-            doubts.append(
-                f"The weights of {self.estimator} leave too few episodes: about "
-                f"{self._effective_episodes:.0f}. Try estimator={USUAL_ESTIMATOR}."
-            )
-        for name in (USUAL_ESTIMATOR, *ALONG_EPISODES * (not is_thin)):
-            if name not in self._estimators:
-                continue
-            other_low, other_high = self._interval(self._gain(name))
-            if other_low > high + self._rounding or other_high < low - self._rounding:
-                doubts.append(
-                    f"The estimators disagree: {name} puts the gain at "
-                    f"{self._gain(name).estimate:.3g}. The state may leave out something that "
-                    "matters, or the steps may differ."
-                )
-                break
         return doubts
 
-    def _value(self, estimator: str) -> Value:
-        return Value.mean([finding.values[estimator] for finding in self.findings])
-
-    def _gain(self, estimator: str) -> Value:
-        return Value.mean([f.values[estimator] - f.others[estimator] for f in self.findings])
-
-    @cached_property
-    def _model_gain(self) -> Value:
-        return Value.mean([finding.model_gain for finding in self.findings])
-
-    @cached_property
-    def _gain_interval(self) -> tuple[float, float]:
-        """It spans two views of the logger: what it earned, and what the model makes of it.
-
-        The first is right if the logger keeps a memory, and the second if the model errs alike
-        for every policy.
-        """
-        if self._is_same:
-            return min(self.shift, 0), max(self.shift, 0)
-        gains = [*map(self._gain, self._spanned), self._model_gain]
-        return self._span(gains, reduce(Overlap.against, self.overlaps))
-
-    def _span(self, values: list[Value], untried: Overlap) -> tuple[float, float]:
-        """One interval around those of all `values`, widened for what sampling does not show."""
-        ends = np.array([untried.around(each.estimate, self._margin(each)) for each in values])
-        blur = SMOOTHING * abs(self._gain(self.estimator).estimate) * self._is_smoothed
-        return ends.min() - blur + min(self.shift, 0), ends.max() + blur + max(self.shift, 0)
-
-    def _interval(self, value: Value) -> tuple[float, float]:
-        return value.estimate - self._margin(value), value.estimate + self._margin(value)
-
-    def _margin(self, value: Value) -> float:
-        own = float(value.influence @ value.influence)
-        inflation = math.sqrt(1 + (self.shared / own if self.shared < own else self.shared > 0))
-        return inflation * value.margin(max(finding.surprise for finding in self.findings))
-
-    def _advice(self, is_doubted: bool) -> tuple[list[str], int | None]:
+    def _advice(self) -> tuple[list[str], int | None]:
         """Why the interval holds zero, and about how many episodes would settle it."""
         if self._is_same:
             return [f"The policy acts as {self.against} does throughout the log."], None
-        gain, (low, high) = self._gain(self.estimator).estimate, self._gain_interval
-        said = [] if is_doubted else ["The interval includes zero: the gain may be chance."]
-        if len({self._gain(name).estimate > 0 for name in self._spanned}) > 1:
-            each = (f"{n} {self._gain(n).estimate:+.3g}" for n in self._spanned)
-            return [*said, f"The estimators disagree on the gain: {', '.join(each)}."], None
-        if self._untried > MAX_UNTRIED:
+        gain, low, high = self.gain_figures
+        said = [] if self.doubts else ["The interval includes zero: the gain may be chance."]
+        if self._gain.untried > MAX_UNTRIED:
             said.append("More of the same helps only if the logger sometimes tries those actions.")
         margin = gain - low if gain > 0 else high - gain
         factor = (_FOR_POWER * margin / gain) ** 2 if abs(gain) > self._rounding else math.inf
-        if not math.isfinite(margin):
-            return said, None
         if factor > 100:
-            return [
-                *said,
-                "No gain is in sight. Four times the episodes would halve the interval.",
-            ], None
+            said.append("No gain is in sight. Four times the data would halve the interval.")
+            return said, None
         needed = int(float(f"{max(factor * self._episodes, FEW_EPISODES):.2g}"))
         if needed <= self._episodes:
             return said, None
-        more = f"If the gain is as estimated, about {needed:,} episodes would settle it"
+        counted = episodes_or_decisions(self.problem)
+        more = f"If the gain is as estimated, about {needed:,} {counted} would settle it"
         return [*said, f"{more}; the log has {self._episodes:,}."], needed
 
-    def _caveats(self) -> list[str]:
+    def _break_even(self) -> tuple[float, float]:
+        """The loss that would cancel the gain, if it were as common as the log could have missed.
+
+        And once in how many it would come, of the choices that the policy makes more often.
+        """
+        exposure = self._gain.weights.clip(min=0)
+        rarity = max(float(f"{effective_size(exposure) / RULE_OF_THREE:.2g}") // 1, 1)
+        return float(self.gain_figures[0] * rarity / (exposure.sum() or math.nan)), rarity
+
+    @property
+    def _may_hide_a_loss(self) -> bool:
+        """Not if the interval allows for a declared one, or if the outcome is a yes or a no."""
+        is_declared = self.problem.reward_range[0] < self._rewards.min()
+        return not (is_declared or np.isin(abs(self._rewards), (0, 1)).all())
+
+    def _cut_off(self) -> list[str]:
         problem, share = self.problem, 0.0
-        for log in (finding.log for finding in self.findings):
-            after = log.step[log.is_cut_off] + 1
+        for model in self.models:
+            after = model.rows.step[model.is_cut_off] + 1
             rest = 1 - after / problem.horizon if problem.horizon else problem.discount**after
-            share += rest.sum() / self._episodes
-        cut_off = (
+            share += float(model.starts[model.episode[model.is_cut_off]] @ rest) / len(self.models)
+        return [
             f"Episodes are cut off, so {share:.0%} of both values lies past their last rows, "
             "and is continued from the logged transitions."
-        )
-        return [cut_off] * bool(share > 0.1) + self.straying
+        ] * (share > 0.1)
 
-    @property
-    def straying(self) -> list[str]:
-        """A sentence, if the policy leaves the data too seldom to spoil the verdict."""
-        if self._is_same or not 0.01 < self._untried <= MAX_UNTRIED:
-            return []
-        return [
-            f"In {self._untried:.0%} of its decisions the policy leaves the data that it is "
-            "judged on, and the interval is wider for it."
-        ]
+    def _possible(self, values: Sequence[float]) -> list[float]:
+        return [float(np.clip(value, *self.problem.possible_values())) for value in values]
 
-    @property
-    def estimator(self) -> str:
-        """The one that the verdict goes by."""
-        return self._estimators[0]
+    @cached_property
+    def _gain(self) -> Value:
+        return self.value - self.rival
 
-    @property
-    def _estimators(self) -> list[str]:
-        """Those that every part of the log allows."""
-        return [n for n in self.findings[0].values if all(n in f.values for f in self.findings)]
-
-    @property
-    def _spanned(self) -> list[str]:
-        """Over many steps between vectors, no model is sure to be the best, so all count."""
-        models = [SIMULATED, USUAL_ESTIMATOR, PLAIN] * self._is_smoothed
-        return [name for name in self._estimators if name in (self.estimator, *models)]
-
-    @property
-    def _is_smoothed(self) -> bool:
-        return any(finding.is_smoothed for finding in self.findings)
+    @cached_property
+    def _among(self) -> int:
+        """More than `among`, where the gain could come of the halves' lucky agreement."""
+        if self.value.unsteady is None or self.among >= LUCKY_AGREEMENT:
+            return self.among
+        steady = replace(self._gain, unsteady=None)
+        return self.among if steady.interval(LUCKY_AGREEMENT)[0] > 0 else LUCKY_AGREEMENT
 
     @property
     def _is_same(self) -> bool:
-        return all(finding.is_same for finding in self.findings)
+        return np.array_equal(self.value.weights, self.rival.weights)
 
-    @property
-    def _noise(self) -> float:
-        return self._margin(self._gain(self.estimator)) + self._margin(self._model_gain)
+    @cached_property
+    def _rewards(self) -> Floats:
+        return np.concatenate([model.reward for model in self.models])
 
     @property
     def _rounding(self) -> float:
@@ -259,23 +219,4 @@ class Comparison:
 
     @property
     def _episodes(self) -> int:
-        return sum(int(finding.log.starts.sum()) for finding in self.findings)
-
-    @property
-    def _untried(self) -> float:
-        return min(max(each.untried for each in self.overlaps), 1)
-
-    @property
-    def _effective_episodes(self) -> float:
-        return sum(finding.effective_episodes for finding in self.findings)
-
-    @property
-    def _effective_rows(self) -> float:
-        weights = self.value.weights
-        return float(weights.sum() ** 2 / ((weights**2).sum() or 1))
-
-
-def value_unit(horizon: int | None, discount: float | None) -> str:
-    if horizon:
-        return "reward per decision" if horizon == 1 else f"total reward over {horizon} steps"
-    return f"total reward, discounted by {discount:g} a step"
+        return sum(len(model.first_rows) for model in self.models)

@@ -1,74 +1,81 @@
-"""A log as the problem and the data that the benchmark's learners take."""
+"""A log as the problem and the data that learners and estimators take."""
 
-import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 from torch_offrl.algorithms.base import Learner
-from torch_offrl.applied.step_effects import steps_differ
-from torch_offrl.benchmark.limits import require_memory
-from torch_offrl.data.transitions import Transitions
-from torch_offrl.errors import Caution, InputError
+from torch_offrl.algorithms.rules import Rule
+from torch_offrl.applied.step_effects import ends_by_the_clock, steps_differ
+from torch_offrl.data.episodes import Episodes
+from torch_offrl.data.sparse_counts import SparseCounts
+from torch_offrl.errors import InputError
+from torch_offrl.estimators.groups import Flags, totals
+from torch_offrl.estimators.log_model import LogModel
 from torch_offrl.logs.reading import Log
+from torch_offrl.memory import require_memory
 from torch_offrl.problem import Problem
-from torch_offrl.randomness import Floats
-from torch_offrl.sampling.recorded import log_rows
+from torch_offrl.randomness import Floats, Ints
+from torch_offrl.sampling.recorded import check_actions, log_rows
+
+USUAL_DISCOUNT = 0.99
+_STATES_AT_ONCE = 4096
 
 
 def log_problem(
-    log: Log, horizon: int | None, discount: float, reward_range: tuple[float, float]
-) -> Problem:
-    shape = (len(log.states), len(log.actions))
+    log: Log,
+    horizon: int | None,
+    discount: float | None,
+    reward_range: tuple[float, float],
+    action_range: ArrayLike | None = None,
+) -> tuple[Problem, list[str]]:
+    """The problem behind a log, and notes on what had to be assumed."""
+    notes = []
+    if log.kind == "bandit":  # nothing follows a decision, so a discount has no effect
+        if (horizon or 1) > 1:
+            notes.append(f"a bandit has one step, so horizon={horizon} is not used")
+        horizon, discount = 1, None
+    elif horizon is None and discount is None:
+        discount = USUAL_DISCOUNT
+        notes.append(f"neither horizon nor discount was given, so discount={discount} is assumed")
+    shape = (len(log.states), 1 if log.is_continuous else len(log.actions))
     require_memory(12 * shape[0] * shape[1], f"{shape[0]:,} states", "the number of states")
     available = np.ones(shape, dtype=bool) if log.available is None else log.available
-    return Problem(
+    can_fit_steps_apart = horizon is not None and not log.has_vectors and not log.step.min()
+    problem = Problem(
         available=torch.from_numpy(available),
         horizon=horizon,
-        discount=discount,
+        discount=1.0 if discount is None else discount,
         reward_range=reward_range,
         can_terminate=bool(log.terminated.any()),
-        stationary=not (
-            _steps_can_stand_apart(log, horizon) and (ends_by_the_clock(log) or steps_differ(log))
-        ),
+        stationary=not (can_fit_steps_apart and (ends_by_the_clock(log) or steps_differ(log))),
+        observations=torch.from_numpy(log.features) if log.has_vectors else None,
+        action_range=_action_range(log, action_range),
     )
+    return problem, notes
 
 
-def _steps_can_stand_apart(log: Log, horizon: int | None) -> bool:
-    return horizon is not None and not log.has_vectors and not log.step.min()
-
-
-def ends_by_the_clock(log: Log) -> bool:
-    """Whether every episode that reaches the log's last step ends, and its states do not say why.
-
-    Pooling the steps would read that as a chance of ending at any step.
-    """
-    is_last = log.step == log.step.max()
-    if log.kind != "episodes" or is_last.sum() < 5 or not log.terminated[is_last].all():
-        return False
-    state = 0 * log.state if log.has_vectors else log.state
-    chance = np.bincount(state, log.terminated) / np.bincount(state).clip(min=1)
-    return bool(np.log(chance[state[is_last]]).sum() < np.log(1e-6))
-
-
-def observed(problem: Problem, log: Log) -> Problem:
-    """The problem with the log's vectors as standardized observations, if it has any."""
-    if not log.has_vectors:
-        return problem
-    return dataclasses.replace(problem, observations=torch.from_numpy(log.features))
-
-
-def log_data(log: Log, problem: Problem, seed: int, pooled: bool) -> Transitions:
-    rows = log_rows(log, log.state * problem.actions + log.action, log.next_state)
-    # Minibatches and folds are drawn by place, and must not depend on how a file was sorted.
-    when = (log.episode * (log.step.max() + 1) + log.step)[log.usable]
-    if (when[1:] < when[:-1]).any():
-        rows = rows.select(when.argsort(kind="stable"))
-    if pooled:  # steps do not matter then, and sorting by them would copy every column
-        rows = rows._replace(step=rows.dataset)
-    starts = torch.from_numpy(start_distribution(log) * log.is_first.sum())
-    return Transitions.from_rows(problem, [seed], log.episodes, [rows], starts)
+def _action_range(log: Log, given: ArrayLike | None) -> Tensor | None:
+    """[2, m] from the log, unless it is `given` as two numbers or as two for each column."""
+    if not log.is_continuous:
+        if given is not None:
+            raise InputError(
+                f"action_range is for continuous actions, and those of {log.source} were read as "
+                "discrete; if they are amounts, set columns.numeric=[action]"
+            )
+        return None
+    bounds = log.action_range
+    if given is not None:
+        bounds = np.array(given, float).reshape(2, -1)
+        bounds = bounds.repeat(log.actions.shape[1], 1) if bounds.shape[1] == 1 else bounds
+        check_actions(log, bounds, "action_range")
+    if (is_fixed := bounds[0] == bounds[1]).any():
+        name = log.roles.found["action"][is_fixed.argmax()]
+        raise InputError(f"{log.source}: {name} never changes, so leave it out of columns.action")
+    return torch.from_numpy(bounds)
 
 
 def require_room(problem: Problem, learner: Learner, fits: int, kept_steps: int) -> None:
@@ -80,63 +87,84 @@ def require_room(problem: Problem, learner: Learner, fits: int, kept_steps: int)
     )
 
 
-def start_distribution(log: Log, episode_weights: Floats | None = None) -> Floats:
-    """[S] where the log's episodes begin."""
-    weights = None if episode_weights is None else episode_weights[log.episode[log.is_first]]
-    starts = np.bincount(log.state[log.is_first], weights, minlength=len(log.states))
-    shares: Floats = starts / starts.sum()
-    return shares
+def log_data(
+    logs: Sequence[Log], problem: Problem, seeds: Sequence[int], pooled: bool
+) -> SparseCounts:
+    """For a learner: one dataset from each of `logs`."""
+    parts, starts = [], []
+    for number, log in enumerate(logs):
+        rows = _rows(log, problem)
+        # Minibatches and folds are drawn by place, and must not depend on how a file was sorted.
+        when = (log.episode * (log.step.max() + 1) + log.step)[log.usable]
+        if (when[1:] < when[:-1]).any():
+            rows = rows.select(when.argsort(kind="stable"))
+        if pooled:  # steps do not matter then, and sorting by them would copy every column
+            rows = rows._replace(step=rows.dataset)
+        parts.append(rows._replace(dataset=rows.dataset + number) if number else rows)
+        starts.append(totals(log.state[log.is_first], first_weights(log), problem.states))
+    episodes = np.sum(starts, 1, keepdims=True)
+    size = max(1, round(episodes.min()))
+    start_counts = torch.from_numpy(np.stack(starts) * (size / episodes))
+    return SparseCounts.of(problem, seeds, size, parts, start_counts)
+
+
+def log_model(log: Log, problem: Problem, pooled: bool, seed: int) -> LogModel:
+    """For the estimators. Where steps are pooled, an episode starts at its first row."""
+    if not known_starts(log, pooled).any():
+        raise InputError(f"no episode of {log.source} has a usable first step")
+    rows = _rows(log, problem)
+    if pooled:
+        rows = rows._replace(step=_elapsed(log)[log.usable])
+    unit = None if log.unit is None else log.unit[log.usable]
+    return LogModel.of(problem, rows, pooled, seed, unit)
+
+
+def known_starts(log: Log, pooled: bool) -> Flags:
+    """[N] the rows that an estimator can start an episode from."""
+    starts: Flags = log.is_first & log.usable & (pooled | (log.step == 0))
+    return starts
+
+
+@torch.no_grad()
+def tabulate(rule: Rule, problem: Problem, states: Ints) -> Floats:
+    """[T, n, A] the chances that a rule gives to the actions in n of the problem's `states`.
+
+    Where actions are continuous, [T, n, m] those that it takes.
+    """
+    table = np.zeros((problem.horizon or 1, len(states), problem.action_dim or problem.actions))
+    inputs, available = rule.inputs(problem)[states], problem.available[states]
+    for step, chances in enumerate(table):
+        for first in range(0, len(states), _STATES_AT_ONCE):
+            some = slice(first, first + _STATES_AT_ONCE)
+            preference = rule(inputs[some], torch.tensor(step))
+            found = preference.policy(available[some], problem.reward_scale)
+            found = found if preference.action is None else preference.action
+            chances[some] = found.reshape(-1, table.shape[-1]).numpy()
+    return table
 
 
 def average_return(log: Log, horizon: int | None, discount: float) -> float:
     """What the log's own episodes earned; NaN if its rows are separate transitions."""
     if log.kind == "transitions":
         return float("nan")
-    first_step = np.empty(log.episodes, dtype=np.int64)
+    elapsed = _elapsed(log)
+    counted = elapsed < horizon if horizon else discount**elapsed
+    returns = totals(log.episode, counted * log.reward)[log.episode[log.is_first]]
+    return float(np.average(returns, weights=first_weights(log)))
+
+
+def _rows(log: Log, problem: Problem) -> Episodes:
+    pair = log.state if log.is_continuous else log.state * problem.actions + log.action
+    return log_rows(log, pair, log.next_state)
+
+
+def first_weights(log: Log) -> Floats:
+    """Of the rows that episodes start from. An episode counts as its first row does."""
+    return np.ones(log.is_first.sum()) if log.weight is None else log.weight[log.is_first]
+
+
+def _elapsed(log: Log) -> Ints:
+    """[N] the steps since the episode's first row. A lone transition past it keeps its own."""
+    first_step = np.zeros(log.episodes, dtype=np.int64)
     first_step[log.episode[log.is_first]] = log.step[log.is_first]
-    elapsed = log.step - first_step[log.episode]
-    weights = elapsed < horizon if horizon else discount**elapsed
-    return (
-        float(log.reward @ weights / log.episodes) if log.kind == "episodes" else log.reward.mean()
-    )
-
-
-def digest(log: Log) -> str:
-    """The same for the same rows, in whatever order or format they come."""
-    states = log.states
-    if log.has_vectors:  # in parts, since nansum copies what it is given
-        parts = np.array_split(states, 1 + len(states) // 2**14)
-        states = np.concatenate([np.nansum(part, 1) for part in parts])
-    state, action = pd.util.hash_array(states), pd.util.hash_array(log.actions)
-    mixed = state[log.state] + 3 * action[log.action] + pd.util.hash_array(log.reward)
-    return f"{pd.util.hash_array(mixed).sum():016x}"
-
-
-def step_notes(log: Log, horizon: int | None, pooled: bool) -> list[str]:
-    """Where the log's steps do not line up with the horizon."""
-    notes = []
-    if ends_by_the_clock(log):
-        effect = (
-            "which is read as a chance of ending at any step, so values may be wrong; if it is a "
-            "time limit, mark those rows as truncated"
-            if pooled
-            else "so each step is fitted on its own rows"
-        )
-        notes.append(f"all episodes that reach step {log.step.max()} terminate there, {effect}")
-    elif not pooled and steps_differ(log):
-        notes.append(
-            "the same action in the same state turns out differently at different steps, so each "
-            "step is fitted on its own rows; learner.pool_steps=true takes them together"
-        )
-    if horizon is None or log.kind == "bandit":
-        return notes
-    if first := int(log.step.min()):
-        if not pooled:
-            raise InputError(f"{log.source}: steps count from 0, and this log's begin at {first}")
-        notes.append(f"steps count from 0, and this log's begin at {first}")
-    if late := int((log.step >= horizon).sum()):
-        fate = "are used like any other" if pooled else "were left out"
-        notes.append(
-            (str if pooled else Caution)(f"{late:,} rows lie past the horizon, and {fate}")
-        )
-    return notes
+    return log.step - first_step[log.episode]

@@ -1,14 +1,35 @@
-"""The policies that release 1 saved, which held plain arrays and no modules."""
+"""Policies of format 1, which held plain arrays and no modules."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from torch_offrl.algorithms.rules import Preference
+from torch_offrl.applied.module_format import pack
+from torch_offrl.applied.policy_module import PolicyModule
+from torch_offrl.problem import Problem
+from torch_offrl.settings import MAX_HORIZON
 from torch_offrl.tensors import row_at
 
 UNBOUNDED = 1e100  # anything larger stands for an infinite uncertainty
+
+
+def upgrade(about: Mapping[str, Any], arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """The `arrays` under `q/` become a packed module. `about` is the stored description."""
+    problem = Problem(
+        available=torch.ones(1, 1, dtype=torch.bool),
+        horizon=about["horizon"] and min(about["horizon"], MAX_HORIZON),
+        discount=1.0 if about["discount"] is None else about["discount"],
+        reward_range=about["reward_range"],
+        can_terminate=about["can_terminate"],
+    )
+    q = {name[2:]: torch.from_numpy(a) for name, a in arrays.items() if name.startswith("q/")}
+    rule = Format1Rule(q, about["beta"], problem.limits(about["clip"]))
+    evidence = {name: array for name, array in arrays.items() if not name.startswith("q/")}
+    return evidence | pack(PolicyModule(nn.Identity(), rule, problem.reward_scale))
 
 
 class Format1Rule(nn.Module):
@@ -31,7 +52,7 @@ class Format1Rule(nn.Module):
 
     def __init__(self, arrays: Mapping[str, Tensor], beta: float, limits: Tensor) -> None:
         super().__init__()
-        self.names, self.beta = frozenset(arrays), beta
+        self.names, self.beta = list(arrays), beta
         self.layers = sum(name.startswith("weight_") for name in arrays)
         for name, array in {**arrays, "limits": limits}.items():
             self.register_buffer(name, array)

@@ -1,25 +1,22 @@
 """Any tree of `nn.Module`s as JSON and arrays, so that loading one runs no code from the file.
 
-The JSON names each module's class, and holds its settings and plain numbers. A stored name is a
-promise: a class that moves must stay importable from its old place.
+The JSON holds each module's tag, settings and plain numbers. A stored tag is a promise that the
+class will keep the meaning of its attributes; `tags.py` says how it is found again.
 """
 
-import importlib
 import json
-import sys
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from torch_offrl.errors import InputError
+from torch_offrl.applied.tags import class_of, tag_of
 from torch_offrl.settings import Settings
 
 TREE = "module"
-_Kind = TypeVar("_Kind")
 _TORCH_OWNS = frozenset(vars(nn.Module()))
 
 
@@ -37,10 +34,10 @@ def _describe(module: nn.Module) -> dict[str, Any]:
     own = {name: value for name, value in vars(module).items() if name not in _TORCH_OWNS}
     slots = module._parameters | module._buffers | module._modules
     return {
-        "class": _name(module),
+        "class": tag_of(type(module)),
         "plain": {name: value for name, value in (own | slots).items() if _is_plain(value)},
         "settings": {
-            name: [_name(value), value.model_dump(mode="json")]
+            name: [tag_of(type(value)), value.model_dump(mode="json")]
             for name, value in own.items()
             if isinstance(value, Settings)
         },
@@ -58,11 +55,9 @@ def _is_plain(value: object) -> bool:
 
 
 def _build(node: dict[str, Any], prefix: str, arrays: Mapping[str, NDArray[Any]]) -> nn.Module:
-    module = object.__new__(_find(node["class"], nn.Module))
+    module = object.__new__(class_of(node["class"], nn.Module))
     nn.Module.__init__(module)
-    settings = {
-        name: _find(kind, Settings)(**keys) for name, (kind, keys) in node["settings"].items()
-    }
+    settings = {name: _settings(tag, keys) for name, (tag, keys) in node["settings"].items()}
     vars(module).update(
         {n: v for n, v in (node["plain"] | settings).items() if n not in _TORCH_OWNS}
     )
@@ -75,25 +70,7 @@ def _build(node: dict[str, Any], prefix: str, arrays: Mapping[str, NDArray[Any]]
     return module
 
 
-def _name(thing: object) -> str:
-    return f"{type(thing).__module__}:{type(thing).__qualname__}"
-
-
-def _find(name: str, base: type[_Kind]) -> type[_Kind]:
-    """Only this package is imported for a file's sake. Anything else must be loaded already."""
-    home, _, qualified = name.partition(":")
-    if home.startswith("torch_offrl.") and "__" not in home:
-        importlib.import_module(home)
-    if home in sys.modules and (
-        home.startswith("torch.nn.modules.") or not home.startswith("torch.")
-    ):
-        known = [base]
-        for kind in known:
-            known += kind.__subclasses__()
-        for kind in reversed(known):
-            if (kind.__module__, kind.__qualname__) == (home, qualified):
-                return kind
-    raise InputError(
-        f"this policy needs the class {qualified} from {home}; "
-        "give the --config-dir that it was fitted with, or in Python import it first"
-    )
+def _settings(tag: str, keys: dict[str, Any]) -> Settings:
+    """A key that the class no longer has is one that its code no longer reads."""
+    kind = class_of(tag, Settings)
+    return kind(**{key: value for key, value in keys.items() if key in kind.model_fields})

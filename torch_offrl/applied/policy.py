@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,23 +13,34 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import nn
 
-from torch_offrl.applied.format_1 import Format1Rule
-from torch_offrl.applied.module_format import TREE, unpack
-from torch_offrl.applied.policy_module import PolicyModule
-from torch_offrl.applied.saving import read_policy, write_policy, write_program
-from torch_offrl.applied.support import Neighborhoods
+from torch_offrl.applied.fingerprints import recognized
+from torch_offrl.applied.hashes import digest, format_2_digest
+from torch_offrl.applied.module_format import unpack
+from torch_offrl.applied.policy_module import SingleAction
+from torch_offrl.applied.privacy import held_values
+from torch_offrl.applied.saving import (
+    POLICY_FILE,
+    VERDICT_FILE,
+    policy_bytes,
+    read_policy,
+    write_folder,
+    write_program,
+)
+from torch_offrl.applied.stored_states import POINTS, StoredStates
+from torch_offrl.applied.support import MAX_SAMPLES, Clusters, samples_near
 from torch_offrl.applied.verdict import Verdict
+from torch_offrl.data.dataset import action_columns
 from torch_offrl.errors import InputError
 from torch_offrl.logs.cells import TEXT, Flags, are_integers, as_text, one_spelling
-from torch_offrl.logs.columns import LABEL_JOINER, Columns, check_state_columns
+from torch_offrl.logs.columns import LABEL_JOINER, Columns
 from torch_offrl.logs.encoder import StateEncoder
 from torch_offrl.logs.formats import TableSource
 from torch_offrl.logs.queries import read_query, unfamiliar, vector_notes
 from torch_offrl.logs.reading import Log, read_log
 from torch_offrl.logs.schema import ACTION_JOINER, Schema, StateColumn
-from torch_offrl.problem import Problem
 from torch_offrl.randomness import Floats, Ints
 from torch_offrl.settings import Discount, Horizon, NonNegative, Number, Settings
 
@@ -39,13 +51,14 @@ class Description(Settings):
     """All of a policy that is not an array.
 
     Attributes:
+        actions: The labels. Continuous actions have none, but an `action_range` [2, m].
         states: The labels, or None if states are vectors.
         columns: The `columns` that the log was read with.
-        layout: What was learned about the log's columns. Release 1 did not keep it.
+        layout: What was learned about the log's columns. Format 1 did not keep it.
         settings: The learner and the penalty, by dotted key.
         facts: What was measured on the log.
-        notes: What was understood and assumed.
-        log_digest: Tells the log that it was learned from, which cannot also judge it.
+        notes: What was understood and assumed. They may quote the log, so they are not saved.
+        log_digest: Identifies the log that it was learned from.
     """
 
     actions: list[str]
@@ -61,19 +74,24 @@ class Description(Settings):
     needs_available: bool
     settings: dict[str, Any]
     facts: dict[str, float | None]
-    notes: list[str]
+    notes: list[str] = Field(default=[], exclude=True)
     layout: Schema | None = None
     log_digest: str | None = None
     verdict: Verdict | None = None
+    action_range: tuple[list[Number], list[Number]] | None = None
 
 
 class Decisions(NamedTuple):
-    """For N states, each [N, A]. `samples` counts the logged rows at or near the state."""
+    """For N states, each [N, A]. `samples` counts the logged rows at or near the state.
+
+    Where actions are continuous, A is 1, and stands for the policy's own `action` [N, m].
+    """
 
     probability: Floats
     q: Floats
     uncertainty: Floats
     samples: Floats
+    action: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +100,9 @@ class Policy:
 
     Attributes:
         arrays: The packed `PolicyModule`, and the evidence: `action_counts` [A]; for labels,
-            `counts` [T, S, A] and `available` [S, A]; for vectors, those of `Neighborhoods`
-            under `near/`.
+            `counts` [T, S, A] and `available` [S, A]; for vectors, those of `Clusters`
+            under `clusters/`. The log's fingerprints are under `seen/`. Continuous actions have
+            an `ActionModule`, `logged_range` [2, m], `mean_action` [m], and counts in bins.
     """
 
     description: Description
@@ -114,11 +133,15 @@ class Policy:
     def has_vectors(self) -> bool:
         return self.description.states is None
 
+    @property
+    def is_continuous(self) -> bool:
+        return self.description.action_range is not None
+
     def predict(self, states: TableSource | Any, step: int | None = None) -> pd.DataFrame:
         """A row for each of `states`: a file, a DataFrame, a list of labels, or an array [N, k]."""
         about, schema = self.description, self.schema
         query = read_query(states, about.columns, schema, about.horizon, step)
-        allowed = query.allowed(about.actions)
+        allowed = None if self.is_continuous else query.allowed(about.actions)
         if allowed is None and about.needs_available:
             raise InputError(
                 f"{query.raw.source} needs a column of available actions, as the log had"
@@ -142,34 +165,52 @@ class Policy:
             )
         return read
 
-    def check_state_columns(
-        self, source: str, columns: Sequence[str], is_named: bool = True
-    ) -> None:
-        """Refuse too few or too many, and a numbering that is shifted against the log's."""
-        check_state_columns(source, columns, self.description.state_columns, is_named)
+    def was_fitted_on(self, log: Log) -> bool:
+        """Whether `log` is the very one, so that the verdict's figures are about it.
+
+        Format 2 did not keep enough to tell its log from one with other next states.
+        """
+        return self.description.log_digest == digest(log)
+
+    def has_seen(self, log: Log) -> Flags:
+        """[episodes] those of `log` that the policy may have been learned from.
+
+        A log that shares none with the policy's own gets no flag. In one that does, some new
+        episodes may be flagged too, whatever their rewards; docs/policies.md has the limits.
+        """
+        if not (stored := self._under("seen/")):
+            return np.full(log.episodes, self.description.log_digest == format_2_digest(log))
+        return recognized(stored, log) | self.was_fitted_on(log)
 
     def preferred(self, decisions: Decisions) -> Ints:
         """[N] each state's best action: among ties, the most logged there, and then overall."""
-        overall = self.arrays["action_counts"] / (self.arrays["action_counts"].sum() + 1)
+        counts = self.arrays.get("action_counts", np.ones(1))
+        overall = counts / (counts.sum() + 1)
         best: Ints = np.where(decisions.probability > 0, decisions.samples + overall, -1).argmax(1)
         return best
 
     def _choices(self, decisions: Decisions) -> dict[str, Any]:
         action = self.preferred(decisions)
         probability, q, uncertainty, samples = (
-            table[np.arange(len(action)), action] for table in decisions
+            table[np.arange(len(action)), action] for table in decisions[:4]
         )
-        names, labels = self.schema.action, self.description.actions
-        parts = zip(*(label.split(ACTION_JOINER, len(names) - 1) for label in labels), strict=False)
-        each = zip(names, parts, strict=False) if len(names) > 1 else ()
         found = {
-            "action": _typed(labels)[action],
             "probability": probability,
             "q": q,
             "uncertainty": uncertainty,
             "supported": samples > 0,
             "samples": samples.astype(np.int64),
         }
+        names, labels = self.schema.action, self.description.actions
+        if decisions.action is not None:
+            own = [f"action.{n}" if n in (*found, "state", "note") else n for n in names]
+            amounts = dict(zip(own, decisions.action.T, strict=True))
+            if all(re.fullmatch(r"act(ions?)?(_\d+)?", name) for name in names):
+                return action_columns(decisions.action) | found  # arrays have no names of their own
+            return ({"action": decisions.action[:, 0]} if len(own) == 1 else {}) | amounts | found
+        parts = zip(*(label.split(ACTION_JOINER, len(names) - 1) for label in labels), strict=False)
+        each = zip(names, parts, strict=False) if len(names) > 1 else ()
+        found = {"action": _typed(labels)[action]} | found
         return found | {f"action.{n}" if n in found else n: _typed(p)[action] for n, p in each}
 
     def state_numbers(self, labels: NDArray[np.object_]) -> Ints:
@@ -185,61 +226,94 @@ class Policy:
         self, states: NDArray[Any], steps: Ints, allowed: Flags | None = None, evidence: bool = True
     ) -> Decisions:
         """For vectors [N, k] or state numbers [N]. Vectors get no `samples` without `evidence`."""
+        if self.is_continuous:
+            return self._steer(states, steps, evidence)
         shape = (len(states), len(self.description.actions))
-        found = Decisions(*np.zeros((4, *shape)))
         if allowed is None:
             allowed = np.ones(shape, dtype=bool)
             if not self.has_vectors:
                 allowed[states >= 0] = self.arrays["available"][states[states >= 0]]
-        for step in np.unique(steps):
-            at_step = np.flatnonzero(steps == step)
-            for rows in np.split(at_step, range(_PIECE, len(at_step), _PIECE)):
-                inputs = torch.from_numpy(states[rows]), torch.tensor(step)
-                tables = self.module(*inputs, torch.from_numpy(allowed[rows]))
-                for whole, table in zip(found, tables, strict=False):
-                    whole[rows] = table.numpy()
+        found = Decisions(*np.zeros((4, *shape)))
+        self._answer(found[:3], steps, states, allowed)
         if not self.has_vectors:
             counts = self.arrays["counts"]
             found.samples[:] = counts[steps.clip(max=len(counts) - 1), states]
             unknown = states < 0
-            found.probability[unknown] = allowed[unknown] / allowed[unknown].sum(1, keepdims=True)
+            if not isinstance(self.module.rule, SingleAction):
+                found.probability[unknown] = allowed[unknown] / allowed[unknown].sum(1)[:, None]
             found.q[unknown], found.uncertainty[unknown], found.samples[unknown] = np.nan, np.inf, 0
         elif evidence:
-            found.samples[:] = self._neighborhoods.counts(states, shape[1])
+            found.samples[:] = self._support.samples(self._standardized(states))
             found.samples[unfamiliar(states, self.schema.state)] = 0
         return found
+
+    def _steer(self, states: NDArray[Any], steps: Ints, evidence: bool) -> Decisions:
+        """A label that the log did not have gets the mean of the logged actions."""
+        logged, (q, uncertainty, samples) = self.arrays["logged_range"], np.zeros((3, len(states)))
+        action = np.zeros((len(states), logged.shape[1]))
+        self._answer((action, q, uncertainty), steps, states)
+        if not self.has_vectors:
+            new = states < 0
+            q[new], uncertainty[new] = np.nan, np.inf
+            if not isinstance(self.module.rule, SingleAction):
+                action[new] = self.arrays["mean_action"]
+            samples = samples_near(self.arrays["binned_counts"][states], action, logged) * ~new
+        elif evidence:
+            counts = self._support.samples(self._standardized(states))
+            samples = samples_near(counts, action, logged).clip(max=MAX_SAMPLES)
+            samples[unfamiliar(states, self.schema.state)] = 0
+        return Decisions(
+            np.ones((len(q), 1)), q[:, None], uncertainty[:, None], samples[:, None], action
+        )
+
+    def _answer(self, tables: Sequence[Floats], steps: Ints, *inputs: NDArray[Any]) -> None:
+        """Fill the `tables` with the module's outputs, a few rows of one step at a time."""
+        for step in np.unique(steps):
+            at_step = np.flatnonzero(steps == step)
+            for rows in np.split(at_step, range(_PIECE, len(at_step), _PIECE)):
+                states, *allowed = (torch.from_numpy(table[rows]) for table in inputs)
+                found = self.module(states, torch.tensor(step), *allowed)
+                for whole, table in zip(tables, found, strict=True):
+                    whole[rows] = table.numpy()
 
     @cached_property
     def module(self) -> nn.Module:
         """The policy as an `nn.Module`; docs/policies.md describes its inputs."""
-        if TREE in self.arrays:
-            return unpack(self.arrays)
-        about, arrays = self.description, self._under("q/")
-        problem = Problem(
-            available=torch.ones(1, 1, dtype=torch.bool),
-            discount=1.0 if about.discount is None else about.discount,
-            **about.model_dump(include={"horizon", "reward_range", "can_terminate"}),
-        )
-        limits = problem.limits(about.clip)
-        rule = Format1Rule({n: torch.from_numpy(a) for n, a in arrays.items()}, about.beta, limits)
-        return PolicyModule(nn.Identity(), rule, problem.reward_scale)
+        return unpack(self.arrays)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the policy into `folder`, for `load_policy` and the commands."""
-        about = self.description.model_dump_json(exclude_unset=TREE not in self.arrays)
-        write_policy(Path(folder), about, self.arrays, overwrite)
+        write_folder(Path(folder), self.files(), overwrite)
+
+    def files(self) -> dict[str, bytes]:
+        """What `save` writes, by name."""
+        arrays = self.arrays
+        if POINTS in arrays:
+            arrays = StoredStates(arrays).replaced_by_clusters()
+        files = {POLICY_FILE: policy_bytes(self.description.model_dump_json(), arrays)}
+        if self.verdict:
+            files[VERDICT_FILE] = f"{self.verdict.model_dump_json(indent=1)}\n".encode()
+        return files
+
+    def held_values(self) -> list[str]:
+        """Which columns' values the saved or exported policy holds, as lines for people."""
+        return held_values(self.schema, self.arrays)
 
     def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write a `torch.export` program, which runs without this package."""
+        if POINTS in self.arrays:
+            StoredStates(self.arrays).refuse_states_as_cells()
         about = self.description
         states = torch.zeros(2, dtype=torch.int64)
         if self.has_vectors:
             states = torch.zeros(2, len(about.state_columns))
         example = states, torch.tensor(0), torch.ones(2, len(about.actions), dtype=torch.bool)
         labels = about.model_dump(include={"actions", "states", "state_columns"})
+        if self.is_continuous:
+            labels |= {"action_columns": self.schema.action, "action_range": about.action_range}
         kept = {"name", "kind", "categories"}
         labels["columns"] = [column.model_dump(include=kept) for column in self.schema.state]
-        write_program(Path(path), self.module, example, labels, overwrite)
+        write_program(Path(path), self.module, example[: 3 - self.is_continuous], labels, overwrite)
 
     @cached_property
     def schema(self) -> Schema:
@@ -254,16 +328,16 @@ class Policy:
         return pd.Index(self.description.states or [], dtype=object)
 
     @cached_property
-    def _neighborhoods(self) -> Neighborhoods:
-        near, encoder = self._under("near/"), self.module.get_submodule("encode")
+    def _support(self) -> Clusters | StoredStates:
+        if POINTS in self.arrays:
+            return StoredStates(self.arrays)
+        return Clusters(**self._under("clusters/"))
 
-        def encode(states: Floats) -> Floats:
-            if isinstance(encoder, StateEncoder):
-                return encoder.encode(states)
-            standardized: Floats = (states - near["center"]) / near["spread"]  # as in release 1
-            return standardized
-
-        return Neighborhoods(near["points"], near["actions"], float(near["radius"]), encode)
+    def _standardized(self, states: Floats) -> Floats:
+        if isinstance(encoder := self.module.get_submodule("encode"), StateEncoder):
+            return encoder.encode(states)
+        as_in_format_1: Floats = (states - self.arrays["near/center"]) / self.arrays["near/spread"]
+        return as_in_format_1
 
     def _under(self, prefix: str) -> dict[str, NDArray[Any]]:
         return {n.removeprefix(prefix): a for n, a in self.arrays.items() if n.startswith(prefix)}

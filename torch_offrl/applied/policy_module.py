@@ -30,12 +30,30 @@ class PolicyModule(nn.Module):
     def forward(self, states: Tensor, step: Tensor, available: Tensor) -> tuple[Tensor, ...]:
         found = _only(self.rule(self.encode(states), step))
         probability = found.policy(available, self.reward_scale)
-        # 0 / 0, because torch 2.8 cannot export a program that holds a literal NaN.
-        beliefs = (
-            torch.zeros_like(probability) / 0 if table is None else table.double()
-            for table in (found.q, found.uncertainty)
-        )
-        return probability, *beliefs
+        return probability, *_beliefs(found, probability)
+
+
+class ActionModule(nn.Module):
+    """From states and a step to continuous actions [N, m], and their q and uncertainty [N]."""
+
+    action_range: Tensor
+
+    def __init__(self, encode: nn.Module, rule: nn.Module, action_range: Tensor) -> None:
+        super().__init__()
+        self.encode, self.rule = encode, rule
+        self.register_buffer("action_range", action_range)
+
+    def forward(self, states: Tensor, step: Tensor) -> tuple[Tensor, ...]:
+        found = _only(self.rule(self.encode(states), step))
+        assert found.action is not None
+        action = found.action.double().clamp(self.action_range[0], self.action_range[1])
+        return action, *(table[:, 0] for table in _beliefs(found, action[:, :1]))
+
+
+def _beliefs(found: Preference, like: Tensor) -> list[Tensor]:
+    # 0 / 0, because torch 2.8 cannot export a program that holds a literal NaN.
+    tables = found.q, found.uncertainty
+    return [torch.zeros_like(like) / 0 if table is None else table.double() for table in tables]
 
 
 class Stepwise(Rule):
@@ -54,6 +72,23 @@ class Stepwise(Rule):
         now = {n: row_at(self.get_buffer(f"stack_{i}"), step) for i, n in enumerate(self.names)}
         found: Preference = torch.func.functional_call(self.rule, now, (states, step))
         return found
+
+
+class SingleAction(Rule):
+    """One `action` wherever it is available. If that is discrete, q is a learned `rule`'s."""
+
+    def __init__(self, rule: Rule, action: int | tuple[float, ...]) -> None:
+        super().__init__()
+        self.rule, self.action = rule, action
+
+    def forward(self, states: Tensor, step: Tensor) -> Preference:
+        found: Preference = self.rule(states, step)
+        if not isinstance(action := self.action, int):
+            assert found.action is not None
+            amounts = found.action.double().new_tensor(action)
+            return Preference.of_action(amounts.expand_as(found.action))
+        is_it = torch.arange(found.score.shape[-1], device=states.device).eq(action)
+        return found._replace(score=is_it.double().expand_as(found.score), is_greedy=False)
 
 
 class Recording:
@@ -76,26 +111,34 @@ class Recording:
         if inputs.ndim == 1:
             raise InputError(f"{self.owner} gives a table, so it needs states that are labels")
         with users_code(f"{self.owner} cannot be applied to new states"):
-            trained = rule(inputs[:_CHECKED_STATES], now).score.cpu()
+            trained = _answer(rule(inputs[:_CHECKED_STATES], now)).cpu()
         self._modules.insert(0, pack(rule))
         if len(self._modules) == 1:
             lost = f"{self.owner} cannot be saved; keep each tensor as a buffer or a parameter"
             with users_code(lost):
-                saved = unpack(self._modules[0])(inputs[:_CHECKED_STATES].cpu(), now.cpu()).score
+                saved = _answer(unpack(self._modules[0])(inputs[:_CHECKED_STATES].cpu(), now.cpu()))
             if not torch.allclose(saved, trained, 1e-2, 1e-2 * self.problem.reward_scale):
                 raise InputError(lost)
 
     def rule(self) -> Rule:
         if self._modules:
             return Stepwise(self._modules)
-        *fields, are_greedy = zip(*self._tables, strict=True)
-        score, q, uncertainty = (None if f[0] is None else torch.stack(f)[None] for f in fields)
+        *fields, are_greedy, actions = zip(*self._tables, strict=True)
+        score, q, uncertainty, action = (
+            None if f[0] is None else torch.stack(f)[None] for f in (*fields, actions)
+        )
         assert score is not None
-        return Table(score, q, uncertainty, are_greedy[0])
+        return Table(score, q, uncertainty, are_greedy[0], action)
+
+
+def _answer(found: Preference) -> Tensor:
+    return found.score if found.action is None else found.action
 
 
 def _only(found: Preference) -> Preference:
     """[N, A] the preference of the one dataset and the one beta."""
-    score, q, uncertainty = (None if t is None else t[(0,) * (t.ndim - 2)] for t in found[:3])
+    score, q, uncertainty, action = (
+        None if t is None else t[(0,) * (t.ndim - 2)] for t in (*found[:3], found.action)
+    )
     assert score is not None
-    return Preference(score, q, uncertainty, found.is_greedy)
+    return Preference(score, q, uncertainty, found.is_greedy, action)

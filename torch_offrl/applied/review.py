@@ -1,99 +1,208 @@
-"""Where a policy departs from its log, and the evidence there."""
+"""What a policy would have done in each of its log's decisions, beside what was done."""
 
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from torch_offrl.applied.policy import Policy
+from torch_offrl.applied.policy import Decisions, Policy
 from torch_offrl.applied.tree import grow
+from torch_offrl.estimators.groups import totals
+from torch_offrl.logs.cells import Flags
 from torch_offrl.logs.reading import Log
-from torch_offrl.randomness import Ints, stream
+from torch_offrl.randomness import Floats, Ints, stream
 
-MAX_VECTORS = 5000
+LISTED_STATES, TREE_ROWS, BANDS = 24, 5000, 5
+MOST_CELLS = 5_000_000  # of the states in `departures`
+NEAR = 0.1  # a continuous action is unchanged within this share of its logged range
+
+
+class Group(NamedTuple):
+    """Some of the logged decisions. All are counted, and a row counts as its weight says.
+
+    Attributes:
+        today, policy: [A] how many get each action, or [m] the sums of continuous actions.
+        kept: How many got the policy's action, and so are the evidence for it.
+    """
+
+    where: str
+    decisions: float
+    today: Floats
+    policy: Floats
+    kept: float
+
+
+class Mix(NamedTuple):
+    """How many decisions get each of the `labels` in the column `name`."""
+
+    name: str
+    labels: list[str]
+    today: Floats
+    policy: Floats
 
 
 @dataclass(frozen=True)
 class Review:
-    """Shares are over the log's rows. With a horizon, the policy is that of step 0.
+    """All of the decisions, and then in groups.
 
     Attributes:
-        agreement: How often the policy takes the log's usual action in a state.
-        changed: How often it would not have taken the logged action.
-        supported: How often its action has been tried there.
-        pairs_tried: The share of the available actions that have.
-        choices: A row per state, the most visited first.
-        rules: For vectors, a row per leaf of a shallow tree that imitates the policy.
-        rules_agreement: How often they give its action, in states that did not shape them.
+        mixes: Of all decisions. Continuous actions have one for each column, in bands.
+        groups: The states one by one if they are few, and else the leaves of a tree.
+        is_whole: Whether every group is one state, so that they show the whole policy.
+        departures: The states where the policy leaves the usual action, the most visited first.
+        unlisted: How many more of those there are.
     """
 
-    agreement: float
-    changed: float
-    supported: float
-    pairs_tried: float
-    choices: pd.DataFrame
-    rules: pd.DataFrame | None
-    rules_agreement: float
-
-    @property
-    def departures(self) -> pd.DataFrame:
-        return self.choices[self.choices["policy_action"] != self.choices["usual_action"]]
+    overall: Group
+    mixes: list[Mix]
+    groups: list[Group]
+    is_whole: bool
+    departures: pd.DataFrame
+    unlisted: int
 
 
 def review(policy: Policy, log: Log) -> Review:
-    """For the log that `policy` was fitted to. Of many vector states, a sample is reviewed."""
-    actions = len(log.actions)
-    pairs = np.bincount(log.state * actions + log.action, minlength=len(log.states) * actions)
-    counts = pairs.reshape(-1, actions)
-    states = np.flatnonzero(counts.any(1))
-    if log.has_vectors:
-        states = np.sort(stream("review").permutation(states)[:MAX_VECTORS])
-    counts, rows = counts[states], np.arange(len(states))
-    allowed = np.ones(counts.shape, bool) if log.available is None else log.available[states]
-    inputs = log.states[states] if log.has_vectors else states
-    decisions = policy.decide(inputs, np.zeros_like(states), allowed)
-    chosen = policy.preferred(decisions)
-    is_usual = counts[rows, chosen] == counts.max(1)
-    usual = np.where(is_usual, chosen, counts.argmax(1))
+    """For the log that `policy` was fitted to. With a horizon, the step is part of the state."""
+    horizon = policy.description.horizon or 1
+    cell = log.state * horizon + np.minimum(log.step - log.step.min(), horizon - 1)
+    cells, first, cell = np.unique(cell, return_index=True, return_inverse=True)
+    (state, step), each = np.divmod(cells, horizon), np.arange(len(cells))
+    weight = np.ones(len(cell)) if log.weight is None else log.weight
+    visits, states = totals(cell, weight), _as_logged(log, state)
+    allowed = None if log.available is None else log.available[state]
+    found = policy.decide(log.states[state] if log.has_vectors else state, step, allowed, False)
+    sides = (_amounts if log.is_continuous else _labels)(policy, found, log, cell, weight)
+    planned = visits[:, None] * sides.planned
 
-    labels = log.states[states]
-    if log.has_vectors:
-        labels = np.array([" ".join(f"{x:.4g}" for x in state) for state in labels], dtype=object)
-    table = {"state": labels, "visits": counts.sum(1)}
-    for side, action in (("policy", chosen), ("usual", usual)):
-        table[f"{side}_action"] = log.actions[action]
-        for name in ("samples", "q", "uncertainty"):
-            table[f"{side}_{name}"] = getattr(decisions, name)[rows, action]
-    choices = pd.DataFrame(table).astype({"policy_samples": int, "usual_samples": int})
-    gain = (choices["policy_q"] - choices["usual_q"]).fillna(0)
-    rules, rules_agreement = _rules(log, states, counts, chosen) if log.has_vectors else (None, 1)
-    return Review(
-        agreement=float(np.average(is_usual, weights=table["visits"])),
-        changed=float(1 - counts[rows, chosen].sum() / counts.sum()),
-        supported=float(np.average(table["policy_samples"] > 0, weights=table["visits"])),
-        pairs_tried=float((decisions.samples > 0)[allowed].mean()),
-        choices=choices.iloc[np.lexsort((-gain, -choices["visits"]))],
-        rules=rules,
-        rules_agreement=rules_agreement,
-    )
-
-
-def _rules(log: Log, states: Ints, counts: Ints, chosen: Ints) -> tuple[pd.DataFrame, float]:
-    """For n reviewed `states`, with their logged `counts` [n, A] and `chosen` actions [n]."""
-    taught = stream("tree").permutation(len(states)) % 3 != 2
-    rows, is_right = [], np.zeros(len(states), dtype=bool)
-    for conditions, members, action in grow(log.states[states], log.schema.state, chosen, taught):
-        is_right[members], logged = chosen[members] == action, counts[members].sum(0)
-        rows.append(
-            {
-                "where": " and ".join(conditions) or "everywhere",
-                "share": members.mean(),
-                "policy_action": log.actions[action],
-                "policy_share": is_right[members].mean(),
-                "usual_action": log.actions[logged.argmax()],
-                "usual_share": logged.max() / logged.sum(),
-                "samples": logged[action] * len(log.state) / counts.sum(),
-            }
+    def group(where: str, members: Flags | slice) -> Group:
+        return Group(
+            where, *(x[members].sum(0) for x in (visits, sides.today, planned, sides.kept))
         )
-    agreement = is_right[~taught].mean() if not taught.all() else 1.0
-    return pd.DataFrame(rows).sort_values("share", ascending=False), float(agreement)
+
+    timed = _beside(states, {"step": step + log.schema.clock.first_step}) if horizon > 1 else states
+    is_whole = len(cells) <= LISTED_STATES
+    if len(np.unique(state)) <= LISTED_STATES or (not log.has_vectors and states.shape[1] == 1):
+        parts = _listed(timed, each, visits) if is_whole else _listed(states, state, visits)
+    else:
+        some = cell[stream("tree").permutation(len(cell))[:TREE_ROWS]]
+        scale = np.ptp(log.action_range, axis=0) if log.is_continuous else 1
+        parts = _leaves(timed, some, sides.planned / scale)
+    groups = [group(*part) for part in parts]
+
+    rows = np.flatnonzero(sides.departs)
+    rows = rows[np.argsort(-visits[rows], kind="stable")]
+    rows, unlisted = np.split(rows, [MOST_CELLS // timed.shape[1]])
+    table: dict[str, Any] = {
+        f"first_{log.places.unit}": log.places.table.index[first],
+        "visits": visits,
+    }
+    table = {name: column[rows] for name, column in (table | sides.columns).items()}
+    beliefs = {name: np.float32 for name in table if name.endswith(("_q", "_uncertainty"))}
+    departures = _beside(timed.iloc[rows], table).astype(beliefs)  # fewer digits to read
+    if not (weight % 1).any():
+        departures = departures.astype({n: int for n in table if n.endswith(("visits", "samples"))})
+    overall = group("all", slice(None))
+    if log.is_continuous:
+        mixes = _in_bands(log, sides.planned[cell], weight)
+    else:
+        mixes = [Mix(" + ".join(log.schema.action), [*log.actions], overall.today, overall.policy)]
+    return Review(overall, mixes, groups, is_whole, departures, len(unlisted))
+
+
+class _Sides(NamedTuple):
+    """Today's practice and the policy in each of n distinct states.
+
+    Attributes:
+        today, kept: As in a `Group`.
+        planned: [n, A] the policy's chances, or [n, m] its amounts.
+        departs, columns: [n] whether `departures` lists the state, and what it says of it.
+    """
+
+    today: Floats
+    planned: Floats
+    kept: Floats
+    departs: Flags
+    columns: dict[str, Any]
+
+
+def _labels(policy: Policy, found: Decisions, log: Log, cell: Ints, weight: Floats) -> _Sides:
+    each, actions = np.arange(len(found.q)), len(log.actions)
+    today = totals(cell * actions + log.action, weight, found.q.size).reshape(-1, actions)
+    kept = np.minimum(today, today.sum(1, keepdims=True) * found.probability).sum(1)
+    chosen, columns = policy.preferred(found._replace(samples=today)), dict[str, Any]()
+    for side, action in (("policy", chosen), ("usual", today.argmax(1))):
+        columns |= {f"{side}_action": log.actions[action], f"{side}_samples": today[each, action]}
+        columns |= {f"{side}_{n}": getattr(found, n)[each, action] for n in ("q", "uncertainty")}
+    return _Sides(today, found.probability, kept, today[each, chosen] < today.max(1), columns)
+
+
+def _amounts(policy: Policy, found: Decisions, log: Log, cell: Ints, weight: Floats) -> _Sides:
+    assert found.action is not None
+    logged, near = log.actions[log.action], NEAR * np.ptp(log.action_range, axis=0)
+    today = np.stack([totals(cell, weight * column) for column in logged.T], 1)
+    kept = totals(cell, weight * (abs(logged - found.action[cell]) <= near).all(1))
+    usual, columns = today / totals(cell, weight)[:, None], dict[str, Any]()
+    for name, *both in zip(log.roles.found["action"], found.action.T, usual.T, strict=True):
+        columns |= dict(
+            zip((f"policy_{name}", f"usual_{name}"), np.array(both, np.float32), strict=True)
+        )
+    columns |= {"policy_samples": kept, "policy_q": found.q[:, 0]}
+    return _Sides(today, found.action, kept, (abs(usual - found.action) > near).any(1), columns)
+
+
+def _in_bands(log: Log, planned: Floats, weight: Floats) -> list[Mix]:
+    """Equal parts of each column's logged range, for the policy's `planned` [N, m] in each row."""
+    mixes, columns = [], (log.actions[log.action].T, planned.T)
+    for name, *sides in zip(log.roles.found["action"], *columns, strict=True):
+        cuts = np.linspace(sides[0].min(), sides[0].max(), BANDS + 1)[1:-1]
+        cuts = cuts.round(1 - int(np.floor(np.log10(cuts[1] - cuts[0]))))
+        ends = [f"{cut:z,.12g}" for cut in cuts]
+        labels = [f"up to {ends[0]}", *map(" to ".join, pairwise(ends)), f"over {ends[-1]}"]
+        counts = (totals(cuts.searchsorted(side), weight, BANDS) for side in sides)
+        mixes.append(Mix(name, labels, *counts))
+    return mixes
+
+
+def _beside(states: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
+    return states.rename(columns={name: f"{name} (state)" for name in columns}).assign(**columns)
+
+
+def _as_logged(log: Log, states: Ints) -> pd.DataFrame:
+    """With numbers and flags as they would be typed."""
+    table = log.state_table(states)
+    for column in log.schema.state if log.has_vectors else ():
+        values = table[column.name]
+        if column.kind == "flag":
+            table[column.name] = values.astype("boolean")
+        elif column.kind == "number" and not (values % 1).any() and values.abs().max() < 2**53:
+            table[column.name] = values.astype("Int64")
+        elif column.is_float32:
+            table[column.name] = values.astype(np.float32)
+    return table
+
+
+def _listed(states: pd.DataFrame, number: Ints, visits: Floats) -> list[tuple[str, Flags]]:
+    """The most visited of the states, each of which has a `number`, and then the rest together."""
+    order = np.argsort(-np.bincount(number, visits), kind="stable")
+    order, parts = order[np.isin(order, number)], []
+    for members in (number == own for own in order[:LISTED_STATES]):
+        values = states.iloc[[members.argmax()]].astype("str").fillna("missing").iloc[0]
+        parts.append((" and ".join(f"{n} is {value}" for n, value in values.items()), members))
+    if len(rest := order[LISTED_STATES:]):
+        parts.append((f"the other {len(rest):,} states", np.isin(number, rest)))
+    return parts
+
+
+def _leaves(states: pd.DataFrame, sample: Ints, target: Floats) -> list[tuple[str, Flags]]:
+    """The tree is grown on a `sample` of the `states`, and sorts all of them."""
+    parts = []
+    for conditions in grow(states.iloc[sample], target[sample]):
+        met = {words: test(states).to_numpy() == answer for test, answer, words in conditions}
+        members = np.all([np.ones(len(states), dtype=bool), *met.values()], 0)
+        for words in list(met)[:-1]:  # a later condition may imply this one
+            if np.array_equal(members, np.all([m for w, m in met.items() if w != words], 0)):
+                del met[words]
+        parts.append((" and ".join(met) or "everywhere", members))
+    return parts

@@ -1,7 +1,7 @@
 """Score a policy by playing it in a Gymnasium environment."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,15 @@ from scipy.special import stdtrit
 from torch_offrl.applied.evaluation import Evaluation
 from torch_offrl.applied.policy import Policy
 from torch_offrl.errors import InputError
-from torch_offrl.instances.toy_text import make_environment
 from torch_offrl.logs.cells import are_integers, natural_order
 from torch_offrl.logs.columns import as_learned
 from torch_offrl.logs.formats.minari import space_columns
 from torch_offrl.logs.raw_table import RawTable
 from torch_offrl.logs.schema import ACTION_JOINER
 from torch_offrl.logs.states import read_labels, read_vectors
-from torch_offrl.randomness import Floats, categorical, stream
+from torch_offrl.randomness import Ints, categorical, stream
+from torch_offrl.sampling.environments import SIDE_BY_SIDE, Environment
 from torch_offrl.settings import MAX_HORIZON
-
-_SIDE_BY_SIDE = 100
 
 
 def rollout(
@@ -40,18 +38,44 @@ def rollout(
     """
     if episodes < 2:
         raise InputError("an interval needs at least 2 episodes")
-    copies = [
-        make_environment(environment, kwargs or {}) for _ in range(min(episodes, _SIDE_BY_SIDE))
-    ]
-    actions = _actions(policy, copies[0].action_space, environment)
-    _check_observations(policy, copies[0].observation_space, environment)
-    rng = stream("rollout", seed)
-    batches = (copies[: episodes - done] for done in range(0, episodes, len(copies)))
-    returns = np.concatenate([_play(policy, batch, actions, rng) for batch in batches])
+    played, rng = _AsLogged(policy, environment, kwargs or {}), stream("rollout", seed)
+
+    def act(states: NDArray[Any], _: Ints, step: int) -> NDArray[Any]:
+        rows, steps = np.arange(len(states)), np.full(len(states), step if horizon else 0)
+        found = policy.decide(states, steps, evidence=False)
+        if found.action is not None:
+            return found.action
+        return categorical(found.probability, rows, rng.random(len(rows)))
+
+    horizon = policy.description.horizon
+    played.limit = horizon or MAX_HORIZON
+    batches = (min(SIDE_BY_SIDE, episodes - done) for done in range(0, episodes, SIDE_BY_SIDE))
+    returns = np.concatenate([played.play(act, batch, rng).returns() for batch in batches])
     mean = float(returns.mean())
     margin = float(returns.std(ddof=1) / episodes**0.5 * stdtrit(episodes - 1, 0.975))
     method = f"undiscounted return of {episodes:,} rollouts in {environment}"
     return Evaluation(mean, mean - margin, mean + margin, float("nan"), method)
+
+
+class _AsLogged(Environment):
+    """With observations and actions as the log of a `policy` had them."""
+
+    def __init__(self, policy: Policy, name: str, kwargs: dict[str, Any]) -> None:
+        super().__init__(name, kwargs)
+        self.policy, space = policy, self.action_space
+        if (limits := policy.description.action_range) is None:
+            self.choices = _actions(policy, space, name)
+        elif not isinstance(space, spaces.Box) or math.prod(space.shape) != len(limits[0]):
+            raise InputError(f"the policy's actions are not those of {name}, which takes {space}")
+        _check_observations(policy, self.observation_space, name)
+
+    def see(self, observations: Sequence[Any]) -> NDArray[Any]:
+        space = self.observation_space
+        columns = space_columns("state", _batch(space, list(observations)))
+        return read_states(self.policy, columns, isinstance(space, spaces.Dict))
+
+    def do(self, action: Any) -> Any:
+        return super().do(action) if self.policy.is_continuous else self.choices[action]
 
 
 def _actions(policy: Policy, space: Any, name: str) -> list[Any]:
@@ -92,12 +116,10 @@ def _check_observations(policy: Policy, space: Any, name: str) -> None:
         )
 
 
-def _states(policy: Policy, space: Any, observations: list[Any]) -> NDArray[Any]:
-    """Observations as `Policy.decide` takes them, read as a log of them would be."""
-    columns, schema = space_columns("state", _batch(space, observations)), policy.schema
-    names = as_learned(
-        list(columns), schema, "the environment", is_named=isinstance(space, spaces.Dict)
-    )
+def read_states(policy: Policy, columns: dict[str, Any], is_named: bool) -> NDArray[Any]:
+    """The `columns` of observations as `Policy.decide` takes them, read as a log's would be."""
+    schema = policy.schema
+    names = as_learned(list(columns), schema, "the environment", is_named=is_named)
     if policy.has_vectors and all(column.kind == "number" for column in schema.state):
         return np.stack([columns[name] for name in names], 1).astype(float)
     raw = RawTable(pd.DataFrame(columns), "the environment")
@@ -105,23 +127,3 @@ def _states(policy: Policy, space: Any, observations: list[Any]) -> NDArray[Any]
         return read_vectors(raw, names, schema.state)
     codes, labels = read_labels(raw, names, schema.state)
     return policy.state_numbers(labels)[codes]
-
-
-def _play(
-    policy: Policy, copies: list[Any], actions: list[Any], rng: np.random.Generator
-) -> Floats:
-    about, returns = policy.description, np.zeros(len(copies))
-    playing = {i: copy.reset(seed=int(rng.integers(2**32)))[0] for i, copy in enumerate(copies)}
-    for step in range(about.horizon or MAX_HORIZON):
-        if not playing:
-            break
-        states = _states(policy, copies[0].observation_space, list(playing.values()))
-        steps = np.full(len(states), step if about.horizon else 0)
-        chances = policy.decide(states, steps, evidence=False).probability
-        choices = categorical(chances, np.arange(len(chances)), rng.random(len(chances)))
-        for index, choice in zip(list(playing), choices, strict=True):
-            playing[index], reward, *endings, _ = copies[index].step(actions[choice])
-            returns[index] += reward
-            if any(endings):
-                del playing[index]
-    return returns

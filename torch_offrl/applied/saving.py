@@ -2,7 +2,9 @@
 
 import io
 import json
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,31 +14,61 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from torch_offrl.applied.module_format import TREE
+from torch_offrl.applied import format_1, format_2
 from torch_offrl.archives import open_npz
 from torch_offrl.errors import InputError, users_code
-from torch_offrl.files import npz_bytes, write_atomically
+from torch_offrl.files import npz_bytes, refuse_to_replace, write_atomically
+from torch_offrl.folders import replace_files
 
-FORMAT_VERSION = 2
-POLICY_FILE = "policy.npz"
+FORMAT_VERSION = 3
+POLICY_FILE, VERDICT_FILE, REPORT_FILE = "policy.npz", "verdict.json", "report.html"
+DEPARTURES_FILE, CONFIG_FILE = "departures.csv", "config.yaml"
+EVENTS_FILE = "events.out.tfevents.offrl"
+# The files that describe a policy, and what tells each from a user's own of the same name.
+COMPANIONS = {
+    VERDICT_FILE: rb'(?s)"format_version".*"gain_low".*"reasons"',
+    REPORT_FILE: rb"<title>Policy from .* torch_offrl</title>",
+    DEPARTURES_FILE: rb"policy_action.*policy_samples.*usual_action",
+    CONFIG_FILE: rb"(?s)^horizon: \S+\s+discount: \S+\s+reward_range:.*\nlearner: .*\ncolumns:",
+    EVENTS_FILE: rb"brain.Event",
+}
 Arrays = dict[str, NDArray[Any]]
 
 
-def refuse_to_replace(path: Path, overwrite: bool) -> None:
-    if path.exists() and not overwrite:
-        raise InputError(
-            f"{path} exists; to replace it, add --overwrite (overwrite=True in Python)"
-        )
+def require_free(folder: Path, names: Collection[str], overwrite: bool) -> None:
+    """Refuse unless a policy with files of these `names` may be written into `folder`."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    for path in (folder / name for name in names):
+        if os.path.lexists(path) and not _is_ours(path):
+            raise InputError(
+                f"{path} is not a policy's file, so it is never replaced; "
+                "move it, or choose another folder"
+            )
+    for path in filter(_is_ours, (folder / name for name in (POLICY_FILE, *COMPANIONS))):
+        refuse_to_replace(path, overwrite)
 
 
-def write_policy(folder: Path, description: str, arrays: Arrays, overwrite: bool) -> None:
-    """One file, so that a policy is replaced whole or not at all."""
-    refuse_to_replace(folder / POLICY_FILE, overwrite)
+def _is_ours(path: Path) -> bool:
+    if path.name not in COMPANIONS or not path.is_file():
+        return path.name == POLICY_FILE and path.is_file()  # even a damaged one
+    with path.open("rb") as file:
+        start = file.read(2**20)
+    return not start or bool(re.search(COMPANIONS[path.name], start))
+
+
+def policy_bytes(description: str, arrays: Arrays) -> bytes:
     header = {
-        "format_version": FORMAT_VERSION if TREE in arrays else 1,
+        "format_version": FORMAT_VERSION,
         "description": np.frombuffer(description.encode(), dtype=np.uint8),
     }
-    write_atomically(folder / POLICY_FILE, npz_bytes(header | arrays))
+    return npz_bytes(header | arrays)
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes], overwrite: bool) -> None:
+    """`files` begin with the policy's own. Nothing of an earlier policy stays beside them."""
+    require_free(folder, files, overwrite)
+    replace_files(folder, files, _is_ours)
 
 
 @contextmanager
@@ -52,7 +84,12 @@ def read_policy(folder: Path) -> Iterator[tuple[dict[str, Any], Arrays]]:
                 f"{FORMAT_VERSION}; upgrade torch_offrl"
             )
         arrays = {name: archive[name] for name in archive if name != "format_version"}
-        yield json.loads(arrays.pop("description").tobytes()), arrays
+        description = json.loads(arrays.pop("description").tobytes())
+        if version == 1:
+            arrays = format_1.upgrade(description, arrays)
+        elif version == 2:
+            arrays = format_2.upgrade(arrays)
+        yield description, arrays
 
 
 def write_program(
@@ -61,7 +98,9 @@ def write_program(
     refuse_to_replace(path, overwrite)
     rows = {0: torch.export.Dim("rows")}
     with users_code("the policy cannot be exported"):
-        program = torch.export.export(module, example, dynamic_shapes=(rows, None, rows))
+        program = torch.export.export(
+            module, example, dynamic_shapes=(rows, None, rows)[: len(example)]
+        )
     content = io.BytesIO()
     torch.export.save(program, content, extra_files={"labels.json": json.dumps(labels)})
     write_atomically(path, content.getvalue())

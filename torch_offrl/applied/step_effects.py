@@ -3,8 +3,9 @@
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import pandas as pd
 
+from torch_offrl.errors import Caution, InputError
+from torch_offrl.estimators.groups import crossed
 from torch_offrl.logs.reading import Log
 from torch_offrl.randomness import Floats, Ints, stream
 
@@ -32,6 +33,49 @@ def steps_differ(log: Log) -> bool:
     return _FOUND[log]
 
 
+def ends_by_the_clock(log: Log) -> bool:
+    """Whether every episode that reaches the log's last step ends, and its states do not say why.
+
+    Pooling the steps would read that as a chance of ending at any step.
+    """
+    is_last = log.step == log.step.max()
+    if log.kind != "episodes" or is_last.sum() < 5 or not log.terminated[is_last].all():
+        return False
+    state = 0 * log.state if log.has_vectors else log.state
+    chance = np.bincount(state, log.terminated) / np.bincount(state).clip(min=1)
+    return bool(np.log(chance[state[is_last]]).sum() < np.log(1e-6))
+
+
+def step_notes(log: Log, horizon: int | None, pooled: bool) -> list[str]:
+    """Where the log's steps do not line up with the horizon."""
+    notes = []
+    if ends_by_the_clock(log):
+        effect = (
+            "which is read as a chance of ending at any step, so values may be wrong; if it is a "
+            "time limit, mark those rows as truncated"
+            if pooled
+            else "so each step is fitted on its own rows"
+        )
+        notes.append(f"all episodes that reach step {log.step.max()} terminate there, {effect}")
+    elif not pooled and steps_differ(log):
+        notes.append(
+            "the same action in the same state turns out differently at different steps, so each "
+            "step is fitted on its own rows; learner.pool_steps=true takes them together"
+        )
+    if horizon is None or log.kind == "bandit":
+        return notes
+    if first := int(log.step.min()):
+        if not pooled:
+            raise InputError(f"{log.source}: steps count from 0, and this log's begin at {first}")
+        notes.append(f"steps count from 0, and this log's begin at {first}")
+    if late := int((log.step >= horizon).sum()):
+        fate = "are used like any other" if pooled else "were left out"
+        notes.append(
+            (str if pooled else Caution)(f"{late:,} rows lie past the horizon, and {fate}")
+        )
+    return notes
+
+
 def doubts_about_pooling(log: Log, is_vouched_for: bool) -> list[str]:
     """Why a verdict that takes all steps together cannot be trusted, if it cannot."""
     if steps_differ(log):
@@ -42,9 +86,9 @@ def doubts_about_pooling(log: Log, is_vouched_for: bool) -> list[str]:
     rows = _sample(log)
     state, action = log.state[rows], log.action[rows]
     traits = stream("actions").normal(size=(len(log.actions), 4))[action]
-    cell = _crossed(state, log.step[rows])
+    cell = crossed(state, log.step[rows])
     usual = np.zeros(len(rows), dtype=np.int64)
-    choice = _crossed(cell, action)
+    choice = crossed(cell, action)
     np.maximum.at(usual, cell, np.bincount(choice)[choice])
     if len(rows) - usual.sum() >= ENOUGH_EXCEPTIONS:
         return []
@@ -57,10 +101,10 @@ def _differ(log: Log) -> bool:
     state, step, reward = log.state[rows], log.step[rows], log.reward[rows]
     usual = np.bincount(state, reward, len(log.states) + 1) * 1.0  # the last is for -1, an ending
     usual /= np.bincount(state, minlength=len(usual)).clip(min=1)
-    pair = _crossed(state, log.action[rows])
+    pair = crossed(state, log.action[rows])
     return any(
         _clusters(outcome.astype(float), pair, cell, LEAST_SHARE)
-        for cell in (_crossed(pair, step), _crossed(0 * pair, step))
+        for cell in (crossed(pair, step), crossed(0 * pair, step))
         for outcome in (reward, usual[log.next_state[rows]], log.terminated[rows] * 1.0)
     )
 
@@ -68,12 +112,6 @@ def _differ(log: Log) -> bool:
 def _sample(log: Log) -> Ints:
     every = 1 + len(log.step) // MAX_ROWS
     return np.flatnonzero(log.usable & (log.episode % every == 0))
-
-
-def _crossed(first: Ints, second: Ints) -> Ints:
-    """[N] a number for each combination that occurs."""
-    codes: Ints = pd.factorize(first * (second.max(initial=0) + 1) + second)[0]
-    return codes
 
 
 def _clusters(outcome: Floats, group: Ints, cell: Ints, least_share: float) -> bool:
@@ -89,7 +127,7 @@ def _clusters(outcome: Floats, group: Ints, cell: Ints, least_share: float) -> b
         return float((np.bincount(cell, x) ** 2).sum() - x @ x)
 
     # Rows of one group are pushed apart by the mean that they share, which is made up for here.
-    both = _crossed(group, cell)
+    both = crossed(group, cell)
     together = products(residual) + squares @ ((np.bincount(both)[both] - 1) / (sizes - 1).clip(1))
     by_chance, if_identical = (2 * abs(products(squares))) ** 0.5, np.bincount(cell)[cell] - 1
     least = max(LEAST_DEVIATIONS * by_chance, least_share * (if_identical @ squares), 1e-9)

@@ -1,12 +1,12 @@
-"""Whether the log has anything to say about a state and an action."""
+"""Whether the log has anything to say about a vector state and an action.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+A policy is passed on, so it holds no logged state. It holds clusters of them instead, each of
+several rows from several episodes, with centers too coarse to give away a value that they share.
+"""
+
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import scipy  # which loads scipy.spatial when it is first used
 import torch
 from numpy.typing import NDArray
 
@@ -14,63 +14,145 @@ from torch_offrl.logs.reading import Log
 from torch_offrl.randomness import Floats, Ints, stream
 
 MAX_POINTS = 20_000
+MIN_ROWS, MIN_OWNERS = 10, 5  # of a cluster
+GRID = 0.1  # that centers are rounded to, in standard deviations
+OUTLIER = 2.5  # times the median distance from the center
+MAX_SAMPLES = 30
 # The radius is this many times the distance within which 95% of logged states have a neighbor
 # from another episode.
 RADIUS_FACTOR = 2
 _NEIGHBORS = 30
+# Each column of a continuous action is counted in bins, and supports those within reach.
+BINS, REACH = 16, 2
 
 
-@dataclass(frozen=True, eq=False)
-class Neighborhoods:
-    """The features [N, d] of logged states, with the actions [N] taken in them.
+class Clusters(NamedTuple):
+    """G balls among the standardized states, with the `counts` [G, A] of the actions in each."""
 
-    `encode` makes such features from raw vectors.
-    """
-
-    points: Floats
-    actions: Ints
-    radius: float
-    encode: Callable[[Floats], Floats]
+    centers: NDArray[Any]
+    radii: NDArray[Any]
+    counts: NDArray[Any]
 
     @classmethod
-    def of(cls, log: Log) -> "Neighborhoods":
-        rows = np.flatnonzero(log.usable)
-        # Distinct pairs come out sorted, so the order of the log's rows does not matter.
-        _, first = np.unique(log.state[rows] * len(log.actions) + log.action[rows], True)
-        rows = stream("support").permutation(rows[first])[:MAX_POINTS]
+    def of_log(cls, log: Log) -> Self:
+        rows = _sample_rows(log)
         points = log.encoder.encode(log.states[log.state[rows]])
-        distances, found = _nearest(points[:2000], points)
-        # A state's neighbors in time are close whatever the coverage, so they do not count.
-        episodes = log.episode[rows]
-        is_other = episodes[found] != episodes[: len(found), None]
-        nearest = np.where(is_other, distances, distances.max(1, keepdims=True)).min(1)
-        radius = RADIUS_FACTOR * float(np.quantile(nearest, 0.95))
-        return cls(points, log.action[rows], max(radius, 1e-9), log.encoder.encode)
+        owners = (log.episode if log.unit is None else log.unit)[rows]
+        counts: np.ndarray
+        if log.is_continuous:
+            counts = _in_bins(log.actions[log.action[rows]], log.action_range)
+        else:
+            counts = np.eye(len(log.actions), dtype=np.int32)[log.action[rows]]
+        return cls.of_points(points, counts, owners, _radius(points, log.episode[rows]))
+
+    @classmethod
+    def of_points(cls, points: Floats, counts: NDArray[Any], owners: Ints, radius: float) -> Self:
+        """From `points` [N, d] that each support what is within `radius`, and `counts` [N, A]."""
+        centers, radii, totals = [], [], []
+        for members in _partition(points, owners):
+            # Each owner counts once, so that one with many rows does not become the center.
+            _, owner, rows = np.unique(owners[members], return_inverse=True, return_counts=True)
+            center = GRID * (np.average(points[members], 0, 1 / rows[owner]) / GRID).round()
+            distances = np.linalg.norm(points[members] - center, axis=1)
+            centers.append(center)
+            # The ball holds its members, but for outliers, and a typical member's neighbors.
+            typical = np.median(distances)
+            reach = max(distances[distances <= OUTLIER * typical].max(), np.hypot(radius, typical))
+            radii.append(GRID / 2 * np.ceil(2 * reach / GRID))
+            totals.append(counts[members].sum(0))
+        return cls(np.array(centers, "f4"), np.array(radii, "f4"), np.array(totals, "i4"))
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {"points": self.points, "actions": self.actions, "radius": np.array(self.radius)}
+        return {f"clusters/{name}": array for name, array in self._asdict().items()}
 
-    def counts(self, states: Floats, actions: int) -> Floats:
-        """[N, A] how many of the stored states, up to 30, took each action within the radius."""
-        points, counts = self.encode(states), np.zeros((len(states), actions))
-        for action, tree in self._trees.items():
-            nearest = range(1, _NEIGHBORS + 1)
-            distances, _ = tree.query(points, nearest, distance_upper_bound=self.radius)
-            counts[:, action] = np.isfinite(distances).sum(1)
-        return counts
-
-    @cached_property
-    def _trees(self) -> "dict[int, scipy.spatial.KDTree]":
-        return {
-            int(a): scipy.spatial.KDTree(self.points[self.actions == a])
-            for a in np.unique(self.actions)
-        }
+    def samples(self, points: Floats) -> Floats:
+        """[N, A] the counts of the clusters that each of `points` [N, d] lies in, up to 30."""
+        centers, radii, counts = (torch.from_numpy(array).double() for array in self)
+        found = [
+            (torch.cdist(piece, centers) <= radii + 1e-6).double() @ counts
+            for piece in torch.split(torch.from_numpy(points), 2**20 // len(centers) + 1)
+        ]
+        return torch.cat(found).clamp(max=MAX_SAMPLES).numpy()
 
 
-def _nearest(queries: Floats, points: Floats) -> tuple[Floats, Ints]:
-    """[N, 30 or fewer] distances and places. A tree is slower than this past a few columns."""
+def binned_counts(log: Log) -> NDArray[Any]:
+    """[S, m * BINS] for each labelled state, its continuous actions."""
+    rows = np.flatnonzero(log.usable)
+    counts = np.zeros((len(log.states), log.actions.shape[1] * BINS), np.int32)
+    np.add.at(counts, log.state[rows], _in_bins(log.actions[log.action[rows]], log.action_range))
+    return counts
+
+
+def samples_near(counts: NDArray[Any], actions: Floats, logged: Floats) -> Floats:
+    """[N] how many of `counts` [N, m * BINS] are near the `actions` [N, m], in the worst column.
+
+    There are none outside the `logged` range [2, m].
+    """
+    near = (counts * _in_bins(actions, logged, REACH)).reshape(*actions.shape, BINS).sum(-1)
+    slack = 1e-3 * np.ptp(logged, axis=0)
+    fewest: Floats = (near * (actions >= logged[0] - slack) * (actions <= logged[1] + slack)).min(1)
+    return fewest
+
+
+def _in_bins(actions: Floats, logged: Floats, reach: int = 0) -> NDArray[np.bool_]:
+    """[N, m * BINS] the bins within `reach` of the `actions` [N, m]."""
+    shares = (actions - logged[0]) / (np.ptp(logged, axis=0) + np.finfo(float).tiny)
+    place = np.floor(shares.clip(0, 1) * BINS).clip(max=BINS - 1)[..., None]
+    flags: NDArray[np.bool_] = (np.arange(BINS) >= place - reach) & (
+        np.arange(BINS) <= place + reach
+    )
+    return flags.reshape(len(actions), actions.shape[1] * BINS)
+
+
+def _sample_rows(log: Log) -> Ints:
+    """Enough rows of each pair to fill a cluster, so that no common state crowds the others out."""
+    rows = np.flatnonzero(log.usable)
+    pairs = log.state[rows] * len(log.actions) + log.action[rows]
+    order = pairs.argsort(kind="stable")  # so the order of the log's rows does not matter
+    is_early = np.ones(len(rows), dtype=bool)
+    is_early[MIN_ROWS:] = pairs[order[MIN_ROWS:]] != pairs[order[:-MIN_ROWS]]
+    kept = rows[order[is_early]]
+    return stream("support").choice(kept, min(MAX_POINTS, len(kept)), replace=False)
+
+
+def _radius(points: Floats, episodes: Ints) -> float:
     table, count = torch.from_numpy(points), min(_NEIGHBORS, len(points))
-    parts = torch.split(torch.from_numpy(queries), 64)
-    found = torch.cat([torch.cdist(p, table).topk(count, largest=False).indices for p in parts])
-    places = found.numpy()
-    return np.linalg.norm(points[places] - queries[:, None], axis=-1), places
+    pieces = torch.split(table[:2000], 64)
+    nearest = [torch.cdist(piece, table).topk(count, largest=False) for piece in pieces]
+    distances, found = (torch.cat(parts).numpy() for parts in zip(*nearest, strict=True))
+    # A state's neighbors in time are close whatever the coverage, so they do not count.
+    is_other = episodes[found] != episodes[: len(found), None]
+    to_other = np.where(is_other, distances, distances.max(1, keepdims=True)).min(1)
+    return RADIUS_FACTOR * float(np.quantile(to_other, 0.95))
+
+
+def _partition(points: Floats, owners: Ints) -> list[Ints]:
+    """Cut the points in two, again and again, for as long as both parts are large enough."""
+    fewest_owners = min(MIN_OWNERS, -(-len(np.unique(owners)) // 4))  # a log may have few
+    clusters, waiting = [], [np.arange(len(points))]
+    while waiting:
+        members = waiting.pop()
+        if parts := _cut(points, owners, members, fewest_owners):
+            waiting += parts
+        else:
+            clusters.append(members)
+    return clusters
+
+
+def _cut(points: Floats, owners: Ints, members: Ints, fewest_owners: int) -> list[Ints]:
+    """Across the widest column, where that removes the most variance. Empty if it cannot be."""
+    if (count := len(members)) < 2 * MIN_ROWS:
+        return []
+    column = points[members].var(0).argmax()
+    members = members[points[members, column].argsort(kind="stable")]
+    values, below = points[members, column], np.arange(1, count)
+    gain = np.cumsum(values - values.mean())[:-1] ** 2 / (below * (count - below))
+
+    def enough(ordered: Ints) -> int:
+        """How many members it takes, from that end, to make a cluster."""
+        firsts = np.sort(np.unique(owners[ordered], return_index=True)[1])
+        return max(MIN_ROWS, int(firsts[fewest_owners - 1]) + 1)
+
+    allowed = (below >= enough(members)) & (count - below >= enough(members[::-1]))
+    allowed &= values[1:] > values[:-1]
+    return np.split(members, [np.where(allowed, gain, -1).argmax() + 1]) if allowed.any() else []

@@ -1,9 +1,9 @@
 """The answer to "is this policy better than what we do now?", as it is saved and shown."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from torch_offrl.settings import Settings
 
@@ -11,7 +11,6 @@ ASSUMPTION = (
     "This assumes that the state holds everything that drove the logged actions. If something "
     "unlogged did, the gain may be that thing's doing."
 )
-COVERAGE = "Such intervals held the true gain in 263 of 265 simulated logs (docs/trust.md)."
 # A number that cannot be given is None, which JSON writes as null.
 Figure = Annotated[
     float | None, BeforeValidator(lambda x: x if x is None or math.isfinite(x) else None)
@@ -24,7 +23,7 @@ class Verdict(Settings):
     docs/trust.md describes each field.
     """
 
-    format_version: int = 1
+    format_version: Literal[1, 2] = 2
     verdict: Literal["better", "worse", "cannot_tell"] = "cannot_tell"
     gain: Figure = None
     gain_low: Figure = None
@@ -40,10 +39,23 @@ class Verdict(Settings):
     unit: str = ""
     episodes: int = 0
     episodes_needed: int | None = None
-    effective_episodes: Figure = None
     effective_rows: Figure = None
     overlap: Figure = None
-    estimators: dict[str, tuple[Figure, Figure, Figure]] = {}  # noqa: RUF012
+    best_action: str | None = None
+    best_action_value: Figure = None
+    lead: Figure = None
+    lead_low: Figure = None
+    lead_high: Figure = None
+    unseen_loss: Figure = None
+    unseen_loss_rarity: Figure = None
+    # Only a verdict of format 1 has these, and keeps them.
+    effective_episodes: Figure = None
+    estimators: dict[str, tuple[Figure, Figure, Figure]] = Field(default_factory=dict)
+
+    @model_serializer(mode="wrap")
+    def _in_its_format(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        gone = ("effective_episodes", "estimators") * (self.format_version > 1)
+        return {name: figure for name, figure in dump(self).items() if name not in gone}
 
     @property
     def sentence(self) -> str:
@@ -71,9 +83,20 @@ class Verdict(Settings):
                 f"gain: {gain}, approximately within {low} to {high} at 95%{caveat}",
                 f"{self.unit}: {self.show(self.policy_value)} for the policy, "
                 f"{self.show(self.logger_value)} for {self.against}",
-                f"overlap: {self.overlap or 0:.0%} of the policy's decisions; effective sample: "
-                f"{self.effective_rows or 0:,.0f} rows, or {self.effective_episodes or 0:,.0f} "
-                "whole episodes",
+                f"overlap: the log has tried {self.overlap or 0:.0%} of the policy's decisions",
             ]
-        remarks = *self.reasons, self.about, COVERAGE * self.trusted
+        if self.best_action is not None:
+            low, high = (self.show(x, "+") for x in (self.lead_low, self.lead_high))
+            lines.append(
+                f"best single action: {self.best_action}, with {self.show(self.best_action_value)}"
+                + f"; the policy's lead over it is within {low} to {high}"
+                * bool(self.lead_low or self.lead_high)
+            )
+        remarks = *self.reasons, self.about
         return "\n".join([*lines, *(f"- {line}" for line in remarks if line)])
+
+
+def value_unit(horizon: int | None, discount: float | None) -> str:
+    if horizon:
+        return "reward per decision" if horizon == 1 else f"total reward over {horizon} steps"
+    return f"total reward, discounted by {discount:g} a step"

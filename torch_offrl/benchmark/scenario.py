@@ -4,29 +4,32 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from torch_offrl.benchmark.job import Job
-from torch_offrl.benchmark.limits import require_memory
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.policy_tables import as_policy, read_policy
 from torch_offrl.errors import InputError
-from torch_offrl.instances.base import ControlInstance, Instance
-from torch_offrl.logs.columns import Columns
-from torch_offrl.logs.reading import Log, read_log
+from torch_offrl.instances.base import ControlInstance, MDPInstance
+from torch_offrl.mdp.continuous import ContinuousMDP
 from torch_offrl.mdp.model import MDP
 from torch_offrl.mdp.noise import GaussianNoise
 from torch_offrl.mdp.solver import optimal_policy, start_values
+from torch_offrl.memory import require_memory
 from torch_offrl.sampling.behaviors import Native
+from torch_offrl.sampling.continuous import UNIFORM, LoggerRollouts, logger_sampler
 from torch_offrl.sampling.played import played
-from torch_offrl.sampling.recorded import instance_rows
-from torch_offrl.sampling.samplers import BestEpisodes, Episodes, Mixture, Recorded, Sampler
+from torch_offrl.sampling.samplers import BestRollouts, Mixture, Recorded, Rollouts, Sampler
+
+if TYPE_CHECKING:
+    from torch_offrl.logs.reading import Log
 
 
-def _build(instance: Instance) -> MDP:
+def _build(instance: MDPInstance) -> MDP:
     return instance.build()
 
 
@@ -39,9 +42,9 @@ _UNIFORM_VALUES: WeakKeyDictionary[MDP, float] = WeakKeyDictionary()
 class Scenario:
     """Where a job's data comes from, on the CPU. `instance` is the job's, at one size."""
 
-    def __init__(self, job: Job, instance: Instance) -> None:
+    def __init__(self, job: Job, instance: MDPInstance) -> None:
         self.job, self.instance = job, instance
-        build: Callable[[Instance], MDP]
+        build: Callable[[MDPInstance], MDP]
         numbers, build = instance.numbers(), _build
         require_memory(numbers, f"instance={instance.name}", _largest_key(instance))
         if instance.is_built_in() and isinstance(instance, ControlInstance):
@@ -49,6 +52,8 @@ class Scenario:
         elif instance.is_built_in() and job.data.instance_per_seed and numbers <= SMALL_NUMBERS:
             build = _build_small
         self.mdp = build(instance)
+        if self.mdp.problem.is_continuous:
+            job.check_continuous()
 
     def draw(self, size: int, seeds: Sequence[int]) -> Dataset:
         data, told = self.sampler.draw(size, seeds), self.told_behavior
@@ -56,24 +61,19 @@ class Scenario:
 
     @property
     def uniform_value(self) -> float:
+        if isinstance(self.mdp, ContinuousMDP):
+            return LoggerRollouts(self.mdp, UNIFORM).behavior_value
         if self.mdp not in _UNIFORM_VALUES:
             policy = self.mdp.problem.uniform_policy()
             _UNIFORM_VALUES[self.mdp] = float(start_values(self.mdp, lambda _: policy))
         return _UNIFORM_VALUES[self.mdp]
-
-    @cached_property
-    def sizes(self) -> tuple[int, ...]:
-        if self.job.data.path:
-            return (self._log[1].episodes,)
-        size = self.job.data.size or self.instance.usual_size
-        return size if isinstance(size, tuple) else (size,)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What was assumed or left out in reading the log."""
         if not self.job.data.path:
             return ()
-        log, (low, high) = self._log[1], self.mdp.problem.reward_range
+        log, (low, high) = self.log, self.mdp.problem.reward_range
         outside = int(((log.reward < low) | (log.reward > high)).sum())
         if outside and not isinstance(self.mdp.noise, GaussianNoise):
             span = f"[{low:g}, {high:g}]"
@@ -84,11 +84,11 @@ class Scenario:
     def sampler(self) -> Sampler:
         data, sampler = self.job.data, self._collected
         if data.keep_best < 1:
-            if type(sampler) is not Episodes:
+            if type(sampler) is not Rollouts:
                 raise InputError("data.keep_best needs a behavior that plays one fixed policy")
-            sampler = BestEpisodes(self.mdp, sampler.policy, data.keep_best)
+            sampler = BestRollouts(self.mdp, sampler.policy, data.keep_best)
         if data.target_share > 0:
-            sampler = Mixture(self.mdp, sampler, Episodes(self.mdp, self.target), data.target_share)
+            sampler = Mixture(self.mdp, sampler, Rollouts(self.mdp, self.target), data.target_share)
         return played(sampler) if self.job.learner.needs_episodes else sampler
 
     @cached_property
@@ -125,22 +125,28 @@ class Scenario:
     @cached_property
     def _collected(self) -> Sampler:
         if self.job.data.path:
-            return self._log[0]
-        if isinstance(self.job.collector, Native):
+            from torch_offrl.sampling.recorded import instance_rows
+
+            log = self.log
+            has_episodes = log.kind != "transitions" and not log.step[log.is_first].any()
+            rows = instance_rows(log, self.mdp.problem, self.mdp.terminal)
+            return Recorded(self.mdp, rows, has_episodes)
+        if isinstance(self.mdp, ContinuousMDP):
+            return logger_sampler(self.mdp, self.job.behavior_used.loggers())
+        if isinstance(self.job.behavior_used, Native):
             return self.instance.native(self.mdp)
-        return self.job.collector.source(self.mdp)
+        return self.job.behavior_used.source(self.mdp)
 
     @cached_property
-    def _log(self) -> tuple[Recorded, Log]:
-        path = self.job.data.path
-        assert path is not None
-        require_memory(3 * path.stat().st_size, f"reading {path}", "the length of the log")
-        log = read_log(path, Columns(), vectors=False)
-        has_episodes = log.kind != "transitions" and not log.step[log.is_first].any()
-        return Recorded(self.mdp, instance_rows(log, self.mdp), has_episodes), log
+    def log(self) -> "Log":
+        # The readers are slow to load, and few jobs have a log.
+        from torch_offrl.sampling.recorded import read_for
+
+        assert self.job.data.path
+        return read_for(self.mdp.problem, self.job.data.path)
 
 
-def _largest_key(instance: Instance) -> str:
+def _largest_key(instance: MDPInstance) -> str:
     """The setting most likely to blame for an instance that is too large."""
     sizes = {key: value for key, value in instance if type(value) is int and key != "seed"}
     return f"instance.{max(sizes, key=sizes.__getitem__)}" if sizes else "the size of the MDP"

@@ -1,5 +1,6 @@
-"""What a learner needs of its data, whichever way the data is stored."""
+"""What a learner is handed: the problem, and its episodes as counts, minibatches or a table."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,8 +11,8 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from torch_offrl.data.minibatches import Batch, draw_batches
-from torch_offrl.data.rows import Rows as Rows
+from torch_offrl.data.episodes import Episodes
+from torch_offrl.data.minibatches import Batch, Replay
 from torch_offrl.errors import InputError
 from torch_offrl.problem import Problem
 from torch_offrl.tensors import actions_first
@@ -58,8 +59,8 @@ class Dataset(ABC):
 
     def at_step(self, step: int) -> Self:
         """What was logged at `step`."""
-        # The candidates for beta, their judge, the bound and the scores all pass over the steps. So
-        # a step is kept with all that they derive from it, unless that would take much memory.
+        # The candidates for beta, the bound and the scores all pass over the steps. So a step is
+        # kept with all that they derive from it, unless that would take much memory.
         if step in self._steps:
             return self._steps[step]
         rows = self._slice(step)
@@ -93,12 +94,20 @@ class Dataset(ABC):
         """[D, ..., S] the sum of `weights` [D, ..., S, A] over the transitions on to each state."""
 
     @abstractmethod
-    def rows(self) -> Rows:
+    def rows(self) -> Episodes:
         """The data as weighted rows, on the CPU."""
 
     def minibatches(self, size: int) -> Iterator[Batch]:
         """Endless batches of `size` transitions from each dataset, drawn with its own seed."""
-        return draw_batches(self.rows(), self.problem, self.seeds, size)
+        replay = self.replay(self.problem.stationary, "batches")
+        return (replay.draw(number, size) for number in itertools.count())
+
+    def replay(self, pooled: bool, purpose: str) -> Replay:
+        """What draws batches from each dataset."""
+        logs = self.rows().by_dataset(len(self.seeds))
+        if not all(len(rows.pair) for rows in logs):
+            raise InputError("a dataset has no transitions to learn from; raise data.size")
+        return Replay(self.problem, self.seeds, logs, pooled, purpose)
 
     def reward_moments(self) -> tuple[Tensor, Tensor]:
         """[D] the mean and the deviation of the logged rewards. The latter is never 0."""
@@ -111,29 +120,34 @@ class Dataset(ABC):
 
     def table(self) -> pd.DataFrame:
         """The weighted rows, for people and for other tools, with propensities where known."""
-        return self._frame(self.rows()._replace(episode=None))
+        return self._frame(self.rows_with_propensities()._replace(episode=None))
 
     def episodes(self) -> pd.DataFrame:
         """The same with an `episode` column, in order of seed, episode and step."""
-        rows = self.rows()
+        rows = self.rows_with_propensities()
         if rows.episode is None:
             raise InputError("this data was counted, not played out, so it has no whole episodes")
         return self._frame(rows.select(np.lexsort((rows.step, rows.episode, rows.dataset))))
 
-    def rows_with_propensities(self) -> Rows:
+    def rows_with_propensities(self) -> Episodes:
         """The `rows`, with the behavior policy's chances if the learner is told them."""
-        return self._told(self.rows())
-
-    def _told(self, rows: Rows) -> Rows:
+        rows = self.rows()
         if self.behavior_policy is None:
             return rows
         told = self.behavior_policy.expand(len(self.seeds), -1, -1, -1).flatten(2).cpu().numpy()
         return rows._replace(propensity=told[rows.dataset, rows.step % told.shape[1], rows.pair])
 
-    def _frame(self, rows: Rows) -> pd.DataFrame:
-        rows = self._told(rows)
+    def _frame(self, rows: Episodes) -> pd.DataFrame:
         columns = {name: column for name, column in rows._asdict().items() if column is not None}
         state, action = np.divmod(columns.pop("pair"), self.problem.actions)
         seed = np.array(self.seeds)[columns.pop("dataset")]
-        first = {"seed": seed, "step": columns.pop("step"), "state": state, "action": action}
-        return pd.DataFrame(first | columns).astype({"samples": "int64"})
+        first = {"seed": seed, "step": columns.pop("step"), "state": state}
+        table = pd.DataFrame(first | action_columns(columns.pop("action", action)) | columns)
+        return table if (rows.samples % 1).any() else table.astype({"samples": "int64"})
+
+
+def action_columns(actions: np.ndarray) -> dict[str, np.ndarray]:
+    """Numbers [N] or vectors [N, m] as the columns of a log."""
+    if actions.ndim == 1 or actions.shape[1] == 1:
+        return {"action": actions.reshape(-1)}
+    return {f"action_{number}": column for number, column in enumerate(actions.T)}

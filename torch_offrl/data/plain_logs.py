@@ -14,7 +14,7 @@ def transition_logs(data: Dataset) -> list[pd.DataFrame]:
     """For each dataset: step, state, action, reward, next_state, terminated."""
     if (most := int(data.counts.sum((1, 2)).max())) > MAX_TRANSITIONS:
         raise InputError(
-            f"a log for your own learner holds at most {MAX_TRANSITIONS:,} transitions, and this "
+            f"a plain log holds at most {MAX_TRANSITIONS:,} transitions, and this "
             f"one has {most:,}; lower data.size"
         )
     everything, logs = data.rows(), []

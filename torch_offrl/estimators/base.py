@@ -1,14 +1,20 @@
-"""What an estimator is, and what it returns."""
+"""An estimate, and its confidence limits by a bootstrap over units."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from scipy.special import stdtrit
 
-from torch_offrl.estimators.study import Trial
+from torch_offrl.estimators.tails import Tails
 from torch_offrl.randomness import Floats
+
+# Where noise alone picks the action, each half's noise is in the other's estimate too. The two
+# then correlate by this much for two actions, and by less for more.
+HALVES_CORRELATION = 2 / math.pi
+_EXACT_UNITS = 500  # the rest, each of which is small, add up to a Gaussian
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,47 +22,115 @@ class Value:
     """An estimate, and where its error comes from. Subtracting two from one log pairs them.
 
     Attributes:
-        influence: [E] what each episode adds to the estimate's error.
+        influence: [U] what each unit adds to the error.
         weights: [N] how much each row's reward counts.
+        tails: Of the rewards' noise, once they are known.
+        untried: The share of the policy's decisions that the log has not tried.
+        down, up: How far the truth may lie from the estimate, for reasons other than noise.
+        scatter: The variance of the separate errors of untried actions.
+        unsteady: Where two halves judged each other's policy, the variance that comes from the
+            policy's own dependence on these rows.
     """
 
     estimate: float
     influence: Floats
     weights: Floats
+    tails: Tails = ()
+    untried: float = 0.0
+    down: float = 0.0
+    up: float = 0.0
+    scatter: float = 0.0
+    unsteady: float | None = None
 
     def __sub__(self, other: "Value") -> "Value":
+        known = [each.unsteady for each in (self, other) if each.unsteady is not None]
         return Value(
             self.estimate - other.estimate,
             self.influence - other.influence,
             self.weights - other.weights,
+            self.tails,
+            max(self.untried, other.untried),
+            self.down + other.up,
+            self.up + other.down,
+            self.scatter + other.scatter,
+            sum(known) if known else None,
         )
 
     @classmethod
-    def mean(cls, parts: "list[Value]") -> "Value":
-        """Of estimates from separate logs."""
+    def joined(cls, parts: Sequence["Value"], shares: Floats) -> "Value":
+        """The mean of estimates from separate logs, which have these `shares` of the whole."""
+        each = list(zip(shares, parts, strict=True))
         return cls(
-            sum(part.estimate for part in parts) / len(parts),
-            np.concatenate([part.influence for part in parts]) / len(parts),
-            np.concatenate([part.weights for part in parts]) / len(parts),
+            influence=np.concatenate([share * part.influence for share, part in each]),
+            weights=np.concatenate([share * part.weights for share, part in each]),
+            tails=parts[0].tails,
+            scatter=sum(share**2 * part.scatter for share, part in each),
+            **{
+                name: float(shares @ [getattr(part, name) for part in parts])
+                for name in ("estimate", "untried", "down", "up")
+            },
         )
 
-    def margin(self, surprise: float) -> float:
-        """Half the width of a 95% interval, given the size of a large `surprise` in a reward."""
-        episodes, squares = len(self.influence), self.influence**2
-        if episodes < 2:
-            return math.inf
-        # A rare reward may have missed all the rows that count, so one is taken to have had it.
-        heavy = np.abs(self.weights**3).sum() / ((self.weights**2).sum() or 1)
-        variance = max(squares.sum() * episodes / (episodes - 1), (heavy * surprise) ** 2)
-        if not variance:
-            return 0.0
-        # Satterthwaite's degrees of freedom: few, if a few episodes make most of the variance.
-        freedom = min(episodes - 1, 3 / (((squares / variance) ** 2).sum() or 1 / episodes))
-        return float(stdtrit(freedom, 0.975) * math.sqrt(variance))
+    def widened(self, shift: float) -> "Value":
+        """With room for the truth to lie `shift` away."""
+        down, up = self.down + max(-shift, 0), self.up + max(shift, 0)
+        return dataclasses.replace(self, down=down, up=up)
+
+    @property
+    def error(self) -> float:
+        """A standard error, in which `down` and `up` count as two."""
+        return math.sqrt(self._variance) + (self.down + self.up) / 4
+
+    @property
+    def _variance(self) -> float:
+        own = float(self.influence @ self.influence)
+        return own + HALVES_CORRELATION * min(own, self.unsteady or 0) + self.scatter
+
+    def interval(self, among: int = 1) -> tuple[float, float]:
+        """At 95%. If it was picked as the best `among` several, its lower end allows for that."""
+        return self.limit(-1, 0.025 / among), self.limit(+1, 0.025)
+
+    def limit(self, side: int, tail: float) -> float:
+        """The lower (-1) or upper (+1) limit, which the truth passes with the chance `tail`.
+
+        It is a quantile of the Bayesian bootstrap, with half a unit more for what the log missed,
+        as in Jeffreys' interval for a click rate. That unit lies beyond all others, and is as
+        extreme as one heavy row could be.
+        """
+        influence, weights, (below, above) = side * self.influence, side * self.weights, self.tails
+        if len(influence) < 2 or not math.isfinite(self._variance):
+            return side * math.inf
+        beyond = (above if side > 0 else below).beyond
+        missed = max(beyond * influence.max(), above.missed(weights), below.missed(-weights))
+        if len(influence) > _EXACT_UNITS:
+            influence = influence[np.argpartition(-abs(influence), _EXACT_UNITS)[:_EXACT_UNITS]]
+        rest = max(self._variance - float(influence @ influence), 0.0)
+        score = float(stdtrit(len(self.influence) - 1, 1 - tail))
+        shapes = np.append(np.ones(len(influence)), 0.5)
+        margin = missed / 2 + _quantile(np.append(influence, missed), shapes, rest, score)
+        return self.estimate + side * float(margin + (self.up if side > 0 else self.down))
 
 
-class Estimator(Protocol):
-    """A module with this function, listed in `estimators.catalog`, is an estimator."""
+def effective_size(weights: Floats) -> float:
+    """How many equal weights these are worth (Kish)."""
+    return float(weights.sum() ** 2 / (weights @ weights or 1))
 
-    def estimate(self, trial: Trial) -> Value:
-        """The value of the trial's policy, from the states that its log's episodes start in."""
+
+def _quantile(sizes: Floats, shapes: Floats, variance: float, score: float) -> float:
+    """Of a Gaussian plus `sizes` times centered Gamma(`shapes`), at the level of a normal `score`.
+
+    The saddlepoint approximation (Barndorff-Nielsen's r*) stands in for drawing the weights.
+    """
+    if not (scale := math.sqrt(sizes @ sizes + variance)):
+        return 0.0
+    sizes, variance = sizes / scale, variance / scale**2
+    low, high, point = 0.0, 1 / max(sizes.max(), 0.01), 0.0
+    for _ in range(24):
+        tilt = (low + high) / 2
+        tilted = sizes / (1 - tilt * sizes)
+        point = float(shapes @ (tilted - sizes)) + variance * tilt
+        cumulant = variance * tilt**2 / 2 - shapes @ (np.log1p(-tilt * sizes) + tilt * sizes)
+        root = math.sqrt(2 * (tilt * point - cumulant))
+        reached = root + math.log(tilt * math.sqrt(shapes @ tilted**2 + variance) / root) / root
+        low, high = (tilt, high) if reached < score else (low, tilt)
+    return scale * point

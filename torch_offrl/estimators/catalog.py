@@ -1,24 +1,25 @@
 """The estimators, by the names that the key `estimator` takes."""
 
+import dataclasses
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Annotated
 
+import numpy as np
 from pydantic import AfterValidator
 
-from torch_offrl.estimators import (
-    direct,
-    doubly_robust,
-    importance_sampling,
-    marginalized,
-    simulated,
-)
-from torch_offrl.estimators.base import Estimator
+from torch_offrl.estimators import methods
+from torch_offrl.estimators.base import Value
+from torch_offrl.estimators.log_model import LogModel
+from torch_offrl.estimators.overlap import with_untried
+from torch_offrl.estimators.q_evaluation import QEvaluation
+from torch_offrl.estimators.tails import Tail, Tails
 
-ESTIMATORS: dict[str, Estimator] = {
-    "marginalized": marginalized,
-    "doubly_robust": doubly_robust,
-    "importance_sampling": importance_sampling,
-    "fitted_q": direct,
-    "simulated": simulated,
+# Each values a policy from the states that the log's episodes start in, with errors by episode.
+ESTIMATORS: dict[str, Callable[[QEvaluation], Value]] = {
+    module.name: import_module(f"{methods.__name__}.{module.name}").estimate
+    for module in iter_modules(methods.__path__)
 }
 USUAL_ESTIMATOR = "marginalized"
 
@@ -30,3 +31,23 @@ def _known(name: str) -> str:
 
 
 EstimatorName = Annotated[str, AfterValidator(_known)]
+
+
+def estimate(name: str, fqe: QEvaluation, tails: Tails, at_worst: bool = False) -> Value:
+    """With errors by unit, and room for untried actions, which `at_worst` may lead anywhere."""
+    return by_unit(with_untried(ESTIMATORS[name](fqe), fqe, at_worst), fqe.model, tails)
+
+
+def by_unit(value: Value, model: LogModel, tails: Tails) -> Value:
+    return dataclasses.replace(value, influence=model.by_unit(value.influence), tails=tails)
+
+
+def reward_tails(models: Sequence[LogModel]) -> Tails:
+    """An end of the problem's range is declared if no reward reached it."""
+    rewards = np.concatenate([model.reward for model in models])
+    residuals = np.concatenate([model.reward_residuals for model in models])
+    low, high = models[0].problem.reward_range
+    return (
+        Tail.of(-residuals, (rewards.mean() - low) * (low < rewards.min())),
+        Tail.of(residuals, (high - rewards.mean()) * (high > rewards.max())),
+    )

@@ -3,10 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from torch_offrl.randomness import Floats
+from torch_offrl.estimators.groups import rows_by
+from torch_offrl.randomness import Floats, Ints
 
 Features = NDArray[np.float32]
 CONSTANT = 2  # the larger it is, the less the ridges hold back an action's own level
+_LEAST_RELEVANCE = 0.1  # an axis may matter in ways that no correlation shows
 _MAX_CENTERS, _MAX_GRAM_NUMBERS, _PIECE = 192, 2**22, 4096
 
 
@@ -15,13 +17,14 @@ class Kernel:
 
     Args:
         centers: [C, k] standardized states.
-        reach: The Matern kernel's width, as a quantile of the distances between centers.
+        bandwidth: The Matern kernel's width, as a quantile of the distances between centers.
     """
 
-    def __init__(self, centers: Floats, reach: float) -> None:
+    def __init__(self, centers: Floats, bandwidth: float) -> None:
         self._centers = centers
         between = self._distances(centers)
-        self._width = float(np.quantile(between[between > 0], reach)) if between.any() else 1.0
+        apart = between[between > 0]
+        self._width = float(np.quantile(apart, bandwidth)) if len(apart) else 1.0
         scales, axes = np.linalg.eigh(self._similarity(centers).astype(float))
         is_kept = scales > 1e-6 * scales[-1]
         whiten = np.pad(axes[:, is_kept] / np.sqrt(scales[is_kept]), ((0, 0), (0, 1)))
@@ -50,6 +53,28 @@ def standardized(observations: Floats) -> Floats:
     spread = observations.std(0)
     points: Floats = (observations - observations.mean(0)) / np.where(spread > 1e-9, spread, 1)
     return points
+
+
+def by_relevance(points: Floats, state: Ints, action: Ints, outcomes: Floats) -> Floats:
+    """`points` [S, k] on axes that are as long as they correlate with the rows' `outcomes` [N, j].
+
+    These are canonical correlations, within each action. Columns that are only noise then no
+    longer decide which states are neighbors.
+    """
+    seen, eye = points[state], np.eye(points.shape[1])
+    spreads, axes = np.linalg.eigh(np.atleast_2d(np.cov(seen.T, bias=True)) + 0.01 * eye)
+    whiten, explained = axes / np.sqrt(spreads), 0 * eye
+    for rows in rows_by(action, action.max() + 1):
+        if len(rows) > 3 * outcomes.shape[1]:
+            y = standardized(outcomes[rows])
+            moments = y.T @ seen[rows] @ whiten
+            explained += moments.T @ np.linalg.pinv(y.T @ y, 1e-6) @ moments - y.shape[1] * eye
+    squares, axes = np.linalg.eigh(explained)
+    if squares[-1] <= 0:
+        return points
+    scaled = points @ whiten @ axes * np.sqrt((squares / squares[-1]).clip(min=_LEAST_RELEVANCE))
+    found: Floats = scaled / np.sqrt(scaled.var(0).mean())
+    return found
 
 
 def typical_centers(points: Floats, actions: int, rng: np.random.Generator) -> Floats:

@@ -12,15 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torch_offrl.estimators.groups import crossed, rows_by, totals
 from torch_offrl.estimators.kernel import Features
-from torch_offrl.estimators.trajectories import rows_by, totals
 from torch_offrl.randomness import Floats, Ints
 
 RIDGES = 0.15, 0.4  # on the part that is common to all actions, and on each one's own
+UNIT_FOLDS = 5
 _MAX_RANK = 1200
 
 
-class Shortcuts(NamedTuple):
+class Preconditioners(NamedTuple):
     """Roughly, the discounted values of rewards [S], and the visits that follow arrivals [S]."""
 
     values: Callable[[Floats], Floats]
@@ -28,11 +29,19 @@ class Shortcuts(NamedTuple):
 
 
 class Regression(ABC):
-    """On N rows with these `state` and `action`, for Q of `shape` [S, A]."""
+    """Weighted least squares on N rows, for Q of `shape` [S, A].
 
-    def __init__(self, state: Ints, action: Ints, shape: tuple[int, int]) -> None:
-        self.state, self.action, self.shape = state, action, shape
-        self.pair = state * shape[1] + action
+    Args:
+        state, action, weight: [N] of each row.
+        unit: [N] who each row belongs to, if rows of one unit may be alike.
+    """
+
+    def __init__(
+        self, state: Ints, action: Ints, weight: Floats, shape: tuple[int, int], unit: Ints | None
+    ) -> None:
+        self.state, self.action, self.weight, self.unit = state, action, weight, unit
+        self.shape, self.pair = shape, state * shape[1] + action
+        self._total_weight = float(weight.sum()) or 1.0
 
     @abstractmethod
     def fit(self, targets: Floats) -> Floats:
@@ -44,43 +53,70 @@ class Regression(ABC):
 
     @abstractmethod
     def left_out(self, targets: Floats, fitted: Floats) -> Floats:
-        """[N] each row's residual in a fit without it, given its `fitted` Q with it."""
+        """[N] each row's residual in a fit without it or its unit, given its `fitted` Q."""
 
-    def shortcuts(self, policy: Floats, next_state: Ints, discount: float) -> Shortcuts | None:
+    def preconditioners(
+        self, policy: Floats, next_state: Ints, discount: float
+    ) -> Preconditioners | None:
         """For a `policy` [S, A], and the rows' `next_state` [N], which is S after an ending."""
         return None
+
+    def _pair_sums(self, per_row: Floats) -> Floats:
+        """[S, A] weighted."""
+        return totals(self.pair, self.weight * per_row, math.prod(self.shape)).reshape(self.shape)
 
 
 class Averages(Regression):
     """A table. An untried action gets its state's average, and an unseen state that of all rows."""
 
-    def __init__(self, state: Ints, action: Ints, shape: tuple[int, int]) -> None:
-        super().__init__(state, action, shape)
-        self.counts = np.bincount(self.pair, minlength=shape[0] * shape[1]).reshape(shape)
-        self._visits, self._own = self.counts.sum(1), self.counts.ravel()[self.pair]
+    @cached_property
+    def counts(self) -> Ints:
+        """[S, A] of rows, whatever their weight."""
+        return np.bincount(self.pair, minlength=math.prod(self.shape)).reshape(self.shape)
+
+    @cached_property
+    def _mass(self) -> Floats:
+        return self._pair_sums(np.ones(len(self.pair)))
 
     def fit(self, targets: Floats) -> Floats:
-        sums = totals(self.pair, targets, self.counts.size).reshape(self.shape)
-        overall = sums.sum() / max(len(targets), 1)
-        usual = np.where(self._visits > 0, sums.sum(1) / self._visits.clip(min=1), overall)
-        q: Floats = np.where(self.counts > 0, sums / self.counts.clip(min=1), usual[:, None])
-        return q
+        sums = self._pair_sums(targets)
+        usual = _ratio(sums.sum(1), self._mass.sum(1), sums.sum() / self._total_weight)
+        return _ratio(sums, self._mass, usual[:, None])
 
     def weights(self, visits: Floats) -> Floats:
-        untried = (visits * (self.counts == 0)).sum(1)
-        unseen = untried[self._visits == 0].sum() / max(len(self.pair), 1)
-        each = visits / self.counts.clip(min=1) + (untried / self._visits.clip(min=1))[:, None]
-        found: Floats = each.ravel()[self.pair] + unseen
+        untried, of_state = (visits * (self._mass == 0)).sum(1), self._mass.sum(1)
+        unseen = untried[of_state == 0].sum() / self._total_weight
+        each = _ratio(visits, self._mass, 0) + _ratio(untried, of_state, 0)[:, None]
+        found: Floats = self.weight * (each.ravel()[self.pair] + unseen)
         return found
 
     def left_out(self, targets: Floats, fitted: Floats) -> Floats:
-        residuals: Floats = (targets - fitted) * self._own / (self._own - 1).clip(min=1)
-        if len(alone := np.flatnonzero(self._own == 1)) and len(targets) > 1:
-            own, others = targets[alone], self._visits[self.state[alone]] - 1
-            nearby = totals(self.state, targets, self.shape[0])[self.state[alone]] - own
-            anywhere = (targets.sum() - own) / (len(targets) - 1)
-            residuals[alone] = own - np.where(others > 0, nearby / others.clip(min=1), anywhere)
-        return residuals
+        weighted, predicted = self.weight * targets, fitted.copy()
+        for group, own, places, others in self._fallbacks:
+            own_sums = weighted[places] if own is None else totals(own, weighted)[own[places]]
+            predicted[places] = (totals(group, weighted)[group[places]] - own_sums) / others
+        return targets - predicted
+
+    @cached_property
+    def _fallbacks(self) -> list[tuple[Ints, Ints | None, Ints, Floats]]:
+        """Without its unit, a row is predicted by the rest of its pair, its state or the log.
+
+        For each of these that is needed: every row's group [N], its unit's part of that group [N],
+        the n rows that it predicts, and the weight [n] of the rest of their groups.
+        """
+        found, is_open = [], np.ones(len(self.pair), dtype=bool)
+        for group in (self.pair, self.state, 0 * self.state):
+            own = None if self.unit is None else crossed(group, self.unit)
+            whole = totals(group, self.weight)[group]
+            others = whole - (self.weight if own is None else totals(own, self.weight)[own])
+            if len(places := np.flatnonzero(is_open & (others > 1e-12 * whole))):
+                found.append((group, own, places, others[places]))
+            is_open[places] = False
+        return found
+
+
+def _ratio(top: Floats, bottom: Floats, otherwise: Floats | float) -> Floats:
+    return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), otherwise)
 
 
 class KernelRidge(Regression):
@@ -93,13 +129,15 @@ class KernelRidge(Regression):
         self,
         state: Ints,
         action: Ints,
+        weight: Floats,
         actions: int,
         features: Features,
+        unit: Ints | None = None,
         ridges: tuple[float, float] = RIDGES,
     ) -> None:
-        super().__init__(state, action, (len(features), actions))
-        self.features, self._groups = features, rows_by(action, actions)
-        parts = (features[state[rows]].astype(float) for rows in self._groups)
+        super().__init__(state, action, weight, (len(features), actions), unit)
+        self.features, self._ridges, self._groups = features, ridges, rows_by(action, actions)
+        parts = (features[state[rows]] * np.sqrt(weight[rows, None]) for rows in self._groups)
         grams, eye = np.stack([part.T @ part for part in parts]), np.eye(features.shape[1])
         shared_ridge, ridge = ridges
         self._own = np.linalg.inv(grams + ridge * eye)
@@ -108,21 +146,24 @@ class KernelRidge(Regression):
         self._shared = ridge**2 * np.linalg.inv(common + shared_ridge * eye)
 
     def fit(self, targets: Floats) -> Floats:
-        level = targets.sum() / max(len(targets), 1)  # taken out first, since the rest is float32
+        level = self.weight @ targets / self._total_weight  # taken out, since the rest is float32
         q: Floats = (self.features @ self.coefficients(targets - level).T).astype(float) + level
         return q
 
     def weights(self, visits: Floats) -> Floats:
+        return self.balancing(visits.T.astype(np.float32) @ self.features, float(visits.sum()))
+
+    def balancing(self, moments: Features, total: float) -> Floats:
+        """[N] weights that add up to `total`, and give each action's features these sums [A, d]."""
         # The map from the pairs' sums to their predictions is symmetric.
-        found: Floats = (self.features @ self._solve(visits).T).ravel()[self.pair].astype(float)
-        return found + float(visits.sum() - found.sum()) / max(len(found), 1)
+        slopes = self._from_moments(moments[..., None])[..., 0]
+        each: Floats = (self.features @ slopes.T).ravel()[self.pair].astype(float)
+        return self.weight * (each + (total - self.weight @ each) / self._total_weight)
 
     def coefficients(self, targets: Floats) -> Features:
         """[A, d] for `targets` [N] whose mean is 0."""
-        return self._solve(totals(self.pair, targets, math.prod(self.shape)).reshape(self.shape))
-
-    def _solve(self, sums: Floats) -> Features:
-        return self._from_moments((sums.T.astype(np.float32) @ self.features)[..., None])[..., 0]
+        moments = self._pair_sums(targets).T.astype(np.float32) @ self.features
+        return self._from_moments(moments[..., None])[..., 0]
 
     def _from_moments(self, moments: Features) -> Features:
         """[A, d, m] the coefficients for m sets of targets."""
@@ -130,7 +171,9 @@ class KernelRidge(Regression):
         both: Floats = own + self._own @ (self._shared @ own.sum(0))
         return both.astype(np.float32)
 
-    def shortcuts(self, policy: Floats, next_state: Ints, discount: float) -> Shortcuts | None:
+    def preconditioners(
+        self, policy: Floats, next_state: Ints, discount: float
+    ) -> Preconditioners | None:
         """One backup has rank A d, so Woodbury's identity inverts it, up to the mean's handling."""
         (states, actions), rank = self.shape, self.shape[1] * self.features.shape[1]
         if rank > _MAX_RANK:
@@ -139,8 +182,10 @@ class KernelRidge(Regression):
         basis[:-1] = (policy[..., None].astype(np.float32) * self.features[:, None]).reshape(
             -1, rank
         )
+        weight = self.weight.astype(np.float32)
         moments = [
-            self.features[self.state[rows]].T @ basis[next_state[rows]] for rows in self._groups
+            (weight[rows] * self.features[self.state[rows]].T) @ basis[next_state[rows]]
+            for rows in self._groups
         ]
         backup = discount * self._from_moments(np.stack(moments)).reshape(rank, rank)
         inverse = discount * np.linalg.inv(np.eye(rank, dtype=np.float32) - backup)
@@ -154,19 +199,41 @@ class KernelRidge(Regression):
             sums = np.dot(np.dot(now.astype(np.float32), basis[:-1]), inverse)
             coefficients = self._from_moments(sums.reshape(actions, -1, 1).astype(np.float32))
             weights = np.dot(self.features, coefficients[..., 0].T).ravel()[self.pair]
-            return now + totals(next_state, weights.astype(float), states + 1)[:-1]
+            return now + totals(next_state, self.weight * weights, states + 1)[:-1]
 
-        return Shortcuts(values, visits)
+        return Preconditioners(values, visits)
 
     def left_out(self, targets: Floats, fitted: Floats) -> Floats:
-        return (targets - fitted) / self._kept
+        if self.unit is None:
+            return (targets - fitted) / self._kept
+        residuals = targets.copy()
+        for held, others, regression in self._folds:
+            residuals[held] -= regression.fit(targets[others]).ravel()[self.pair[held]]
+        return residuals
+
+    @cached_property
+    def _folds(self) -> list[tuple[Ints, Ints, "KernelRidge"]]:
+        """Leaving out a unit has no cheap closed form, so a fold of them is left out together."""
+        assert self.unit is not None
+        folds, fold = [], self.unit % UNIT_FOLDS
+        for number, held in enumerate(rows_by(fold, UNIT_FOLDS)):
+            others = np.flatnonzero(fold != number)
+            design = self.state[others], self.action[others], self.weight[others]
+            regression = KernelRidge(*design, self.shape[1], self.features, ridges=self._ridges)
+            folds.append((held, others, regression))
+        return folds
 
     @cached_property
     def _kept(self) -> Floats:
         """[N] one less the weight of each row in its own prediction."""
         kept = np.ones(len(self.pair))
-        for rows, own in zip(self._groups, self._own, strict=True):
-            inputs = self.features[self.state[rows]]
-            hat = (own + own @ self._shared @ own).astype(np.float32)
-            kept[rows] -= np.einsum("ij,ij->i", inputs @ hat, inputs)
+        for action, rows in enumerate(self._groups):
+            kept[rows] -= self.weight[rows] * self.leverage(self.features[self.state[rows]], action)
         return kept.clip(min=0.02)
+
+    def leverage(self, inputs: Features, action: int) -> Features:
+        """[n] the weight that a row with these `inputs` [n, d] has in its own prediction."""
+        own = self._own[action]
+        hat = (own + own @ self._shared @ own).astype(np.float32)
+        found: Features = np.einsum("ij,ij->i", inputs @ hat, inputs)
+        return found

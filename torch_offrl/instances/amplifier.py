@@ -11,7 +11,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from torch_offrl.instances.base import Instance
+from torch_offrl.instances.base import MDPInstance
 from torch_offrl.mdp.dynamics import TabularDynamics
 from torch_offrl.mdp.model import MDP
 from torch_offrl.problem import Problem
@@ -28,11 +28,13 @@ class _Tables(NamedTuple):
     reward: Tensor
 
 
-class Amplifier(Instance):
+class Amplifier(MDPInstance):
     """States 0..k-1 and the hub k, with k = dim / 2. Every policy has the value `signal`."""
 
     name = "amplifier"
     usual_size = 100_000
+    usual_task = "evaluation"
+    form_key = "signal"
     dim: Annotated[Count, Field(ge=2, multiple_of=2)] = 8
     horizon: Horizon = 4
     signal: Probability = 1.0
@@ -101,6 +103,7 @@ class AmplifierControl(Amplifier):
     """
 
     name = "amplifier_control"
+    usual_task = "control"
 
     def build(self) -> MDP:
         hub, start, end = self.k, self.k + 1, self.k + 2

@@ -6,7 +6,7 @@ from typing import Annotated
 import torch
 from pydantic import Field
 
-from torch_offrl.instances.base import Instance
+from torch_offrl.instances.base import MDPInstance
 from torch_offrl.mdp.dynamics import TabularDynamics
 from torch_offrl.mdp.model import MDP
 from torch_offrl.problem import Problem
@@ -14,7 +14,7 @@ from torch_offrl.sampling.samplers import IndependentPairs, Sampler
 from torch_offrl.settings import Count, Horizon, Probability
 
 
-class AmplifierSparse(Instance):
+class AmplifierSparse(MDPInstance):
     """States 0..k-1, plus, minus, the hub and the start, with k = dim / 2 - 1 and dim actions.
 
     Only plus and minus pay, at the last step. The start's last action enters the hub, and has
@@ -23,6 +23,7 @@ class AmplifierSparse(Instance):
 
     name = "amplifier_sparse"
     usual_size = 100_000
+    form_key = "signal"
     dim: Annotated[Count, Field(ge=4, multiple_of=2)] = 10
     horizon: Annotated[Horizon, Field(ge=3)] = 6
     signal: Probability = 1.0

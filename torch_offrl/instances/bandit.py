@@ -1,4 +1,4 @@
-"""Gaussian arms with set pull counts: the smallest case of a lucky estimate."""
+"""Gaussian arms with set pull counts: the smallest case of spurious correlation."""
 
 from typing import Annotated
 
@@ -6,15 +6,15 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from torch_offrl.instances.base import Instance
+from torch_offrl.instances.base import MDPInstance
 from torch_offrl.mdp.model import MDP, dense_dynamics
 from torch_offrl.mdp.noise import GaussianNoise
 from torch_offrl.problem import Problem
-from torch_offrl.sampling.samplers import PlannedEpisodes, Sampler
+from torch_offrl.sampling.samplers import PlannedRollouts, Sampler
 from torch_offrl.settings import Count, Positive, Probability
 
 
-class Bandit(Instance):
+class Bandit(MDPInstance):
     """Arm 0 is better than all the others by `gap`. Rewards have unit variance.
 
     Attributes:
@@ -56,4 +56,4 @@ class Bandit(Instance):
         return torch.tensor([good] + [(1 - good) / poor_arms] * poor_arms, dtype=torch.float64)
 
     def native(self, mdp: MDP) -> Sampler:
-        return PlannedEpisodes(mdp, self.shares()[None, None])
+        return PlannedRollouts(mdp, self.shares()[None, None])

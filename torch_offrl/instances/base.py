@@ -1,11 +1,15 @@
 """What every instance provides."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import model_validator
 
+from torch_offrl.algorithms.base import Learner
 from torch_offrl.errors import InputError
+from torch_offrl.learners.fitted import Tabular
+from torch_offrl.learners.neural import Neural
 from torch_offrl.mdp.model import MDP
 from torch_offrl.sampling.behaviors import Behavior, EpsilonOptimal, Native
 from torch_offrl.sampling.samplers import Sampler
@@ -19,11 +23,36 @@ class Grid(NamedTuple):
     columns: int
 
 
-class Instance(Choice, ABC):
-    """The parameters of one MDP of a family, and the data that usually goes with it."""
+class Instance(Choice):
+    """The parameters of one problem of a family, and the data that usually goes with it.
+
+    A lower bound has a `form_key`: the key whose values 0 and 1 give its two forms.
+    """
 
     usual_behavior: ClassVar[Behavior] = Native()
     usual_size: ClassVar[int] = 1000
+    usual_task: ClassVar[str] = "control"
+    form_key: ClassVar[str | None] = None
+
+    def usual_learner(self) -> Learner:
+        """For a job that names none."""
+        return Tabular()
+
+    def default_behavior(self) -> Behavior:
+        """The `usual_behavior`, unless that depends on the parameters."""
+        return self.usual_behavior
+
+    def for_log(self, path: Path) -> Self:
+        """Itself, with whatever the log at `path` says of where it was collected."""
+        return self
+
+    def source_file(self) -> Path | None:
+        """A user's code that it runs, besides that of its own class."""
+        return None
+
+
+class MDPInstance(Instance, ABC):
+    """An instance whose transitions are known, so that any policy's value can be computed."""
 
     @abstractmethod
     def build(self) -> MDP:
@@ -45,16 +74,18 @@ class Instance(Choice, ABC):
         return None
 
 
-class TimedInstance(Instance, ABC):
-    """An instance with either a `horizon` or a `discount`; giving a discount drops the horizon."""
+class Timed(Instance):
+    """The keys that say how long an instance's future is, whether or not it has a table."""
 
     horizon: Horizon | None = 10
     discount: Discount | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _discount_replaces_horizon(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {"horizon": None, **given} if given.get("discount") is not None else given
+    def _one_replaces_the_other(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if given.get("discount") is not None:
+            return {"horizon": None, **given}
+        return {"discount": None, **given} if given.get("horizon") is not None else given
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
@@ -66,6 +97,10 @@ class TimedInstance(Instance, ABC):
     def timing(self) -> dict[str, Any]:
         """Arguments for `Problem`."""
         return {"horizon": self.horizon, "discount": 1.0 if self.horizon else self.discount}
+
+
+class TimedInstance(Timed, MDPInstance, ABC):
+    """An instance with either a `horizon` or a `discount`; giving one drops the other."""
 
 
 class ControlInstance(TimedInstance, ABC):
@@ -81,10 +116,8 @@ class ControlInstance(TimedInstance, ABC):
     discount: Discount | None = 0.9
     time_limit: Horizon | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _horizon_replaces_discount(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {"discount": None, **given} if given.get("horizon") is not None else given
+    def usual_learner(self) -> Learner:
+        return Neural() if getattr(self, "actions", None) == "continuous" else Tabular()
 
 
 def solving_numbers(states: int, actions: int, horizon: int | None) -> int:

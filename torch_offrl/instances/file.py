@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from torch_offrl.archives import Archive, open_npz
 from torch_offrl.errors import InputError, users_code
-from torch_offrl.instances.base import Instance, solving_numbers
+from torch_offrl.instances.base import MDPInstance, solving_numbers
 from torch_offrl.instances.layout import Layout, states_first
 from torch_offrl.mdp.dynamics import TabularDynamics
 from torch_offrl.mdp.model import MDP, dense_dynamics
@@ -33,7 +33,7 @@ OPTIONAL = (
 SUM_TOLERANCE = 1e-5  # allows for tables that were saved in float32
 
 
-class MDPFile(Instance):
+class MDPFile(MDPInstance):
     """The MDP in the `.npz` file at `path`; docs/instances.md gives the format."""
 
     name = "file"
@@ -65,7 +65,7 @@ class MDPFile(Instance):
                 raise InputError(f"{self.path}: {error}") from None
 
 
-class CustomInstance(Instance, ABC):
+class CustomInstance(MDPInstance, ABC):
     """Subclass this and write `arrays`. Annotated attributes become the keys `instance.*`."""
 
     usual_behavior = EpsilonOptimal()

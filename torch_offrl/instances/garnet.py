@@ -13,11 +13,11 @@ from pydantic import Field
 from scipy.special import softmax
 
 from torch_offrl.errors import InputError
-from torch_offrl.instances.base import Instance, solving_numbers
+from torch_offrl.instances.base import MDPInstance, solving_numbers
 from torch_offrl.mdp.model import MDP, dense_dynamics
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import Floats, stream
-from torch_offrl.sampling.samplers import Episodes, Sampler
+from torch_offrl.sampling.samplers import Rollouts, Sampler
 from torch_offrl.settings import Count, Discount, Probability, Seed
 
 TIME_LIMIT = 50
@@ -26,7 +26,7 @@ FIRST_SHARPNESS = 2e6
 MAX_REDUCTIONS = 256  # of the sharpness, and on average of each state's weight
 
 
-class Garnet(Instance):
+class Garnet(MDPInstance):
     """Random transitions, a start at state 0, and a goal that pays 1 and ends the episode.
 
     The goal is the state that is hardest to reach. It is numbered last.
@@ -113,7 +113,7 @@ class Garnet(Instance):
         rng = stream("garnet logger", self.seed)
         spoilt_states = rng.integers(self.states, size=MAX_REDUCTIONS * self.states)
         policy = reduced(spoilt, len(spoilt_states), self.logger_score)
-        return Episodes(mdp, torch.from_numpy(policy)[None])
+        return Rollouts(mdp, torch.from_numpy(policy)[None])
 
 
 def _reaching_values(transitions: Floats, discount: float, is_goal: Floats) -> Floats:

@@ -10,7 +10,7 @@ from torch_offrl.instances.base import Grid, TimedInstance, solving_numbers
 from torch_offrl.mdp.dynamics import TabularDynamics
 from torch_offrl.mdp.model import MDP
 from torch_offrl.problem import Problem, evenly
-from torch_offrl.sampling.samplers import Episodes, Sampler
+from torch_offrl.sampling.samplers import Rollouts, Sampler
 from torch_offrl.settings import Count, Horizon, Probability
 
 MOVES = ((0, -1), (1, 0), (0, 1), (-1, 0))  # left, down, right, up: the order of FrozenLake
@@ -65,7 +65,7 @@ class Gridworld(TimedInstance):
         distance = ((rows - self._goal).abs() + (columns - self._goal).abs()).double()
         direct = mdp.problem.greedy(-distance.masked_fill(~allowed, torch.inf))
         wandering = evenly(allowed)
-        return Episodes(mdp, direct.lerp(wandering, self.wander)[None])
+        return Rollouts(mdp, direct.lerp(wandering, self.wander)[None])
 
     @property
     def _goal(self) -> int:

@@ -12,7 +12,7 @@ from torch_offrl.instances.base import TimedInstance, solving_numbers
 from torch_offrl.mdp.dynamics import TabularDynamics
 from torch_offrl.mdp.model import MDP
 from torch_offrl.problem import Problem
-from torch_offrl.sampling.samplers import Episodes, Sampler
+from torch_offrl.sampling.samplers import Rollouts, Sampler
 from torch_offrl.settings import Horizon
 
 STATES, ACTIONS, ENDINGS = 716, 25, 3
@@ -50,7 +50,7 @@ class IcuSepsis(TimedInstance):
 
     def native(self, mdp: MDP) -> Sampler:
         policy = _table("expert_policy").where(~mdp.terminal[:, None], 1 / ACTIONS)
-        return Episodes(mdp, policy[None])
+        return Rollouts(mdp, policy[None])
 
 
 def _table(name: str) -> Tensor:

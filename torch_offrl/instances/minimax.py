@@ -6,16 +6,16 @@ from typing import Annotated, Literal, Self
 import torch
 from pydantic import Field
 
-from torch_offrl.instances.base import Instance
+from torch_offrl.instances.base import MDPInstance
 from torch_offrl.mdp.model import MDP, dense_dynamics
 from torch_offrl.problem import Problem
-from torch_offrl.sampling.samplers import PlannedEpisodes, Sampler
+from torch_offrl.sampling.samplers import PlannedRollouts, Sampler
 from torch_offrl.settings import Count, Horizon, Probability
 
 START, PAYING, BARREN = range(3)
 
 
-class Minimax(Instance):
+class Minimax(MDPInstance):
     """One choice, and then an absorbing state that pays 1 a step, or one that pays nothing.
 
     The native log takes every action equally often. Always score both values of `best` together.
@@ -28,6 +28,7 @@ class Minimax(Instance):
 
     name = "minimax"
     usual_size = 300
+    form_key = "best"
     actions: Annotated[Count, Field(ge=2)] = 3
     horizon: Annotated[Horizon, Field(ge=2)] = 5
     best: Literal[0, 1] = 0
@@ -69,4 +70,4 @@ class Minimax(Instance):
         )
 
     def native(self, mdp: MDP) -> Sampler:
-        return PlannedEpisodes(mdp, mdp.problem.uniform_policy()[None])
+        return PlannedRollouts(mdp, mdp.problem.uniform_policy()[None])

@@ -16,11 +16,12 @@ class MountainCar(GridInstance):
     name = "mountain_car"
     axes: ClassVar = {"position": (-1.2, 0.6, 200), "velocity": (-0.07, 0.07, 201)}
     controls = (-1, 0, 1)
+    control_range = (-1, 1)
     reward_range = (-1, -1)
     discount: Discount | None = 0.99
     time_limit: Horizon | None = 200
 
-    def step(self, state: Floats, control: float) -> tuple[list[Floats], ArrayLike]:
+    def step(self, state: Floats, control: float | Floats) -> tuple[list[Floats], ArrayLike]:
         position, velocity = state
         velocity = (velocity + 0.001 * control - 0.0025 * np.cos(3 * position)).clip(-0.07, 0.07)
         position = (position + velocity).clip(-1.2, 0.6)

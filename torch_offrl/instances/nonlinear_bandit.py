@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch.nn.functional import normalize
 
-from torch_offrl.instances.base import Instance
+from torch_offrl.instances.base import MDPInstance
 from torch_offrl.mdp.dynamics import TabularDynamics
 from torch_offrl.mdp.model import MDP
 from torch_offrl.mdp.noise import GaussianNoise
@@ -17,7 +17,7 @@ from torch_offrl.settings import Count, NonNegative, Seed
 RANGES = {"cosine": (-1, 1), "exponential": (0, 1), "quadratic": (0, 10)}
 
 
-class NonlinearBandit(Instance):
+class NonlinearBandit(MDPInstance):
     """The mean reward is a function of z, the inner product of a context and an arm's vector.
 
     Attributes:

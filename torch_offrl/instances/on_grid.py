@@ -3,18 +3,28 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from pydantic import AfterValidator
 
 from torch_offrl.errors import InputError, users_code
 from torch_offrl.instances.base import ControlInstance, Grid, solving_numbers
-from torch_offrl.mdp.dynamics import TabularDynamics
+from torch_offrl.mdp.continuous import MENU, ContinuousMDP
+from torch_offrl.mdp.dynamics import Outcomes, TabularDynamics
 from torch_offrl.mdp.model import MDP
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import Floats, Ints
+
+Axes = Mapping[str, tuple[float, float, int]]
+# The usual kind is stored as None, which leaves it out of a job's hash.
+ActionKind = Annotated[
+    Literal["discrete", "continuous"] | None,
+    AfterValidator(lambda kind: None if kind == "discrete" else kind),
+]
 
 
 class GridInstance(ControlInstance, ABC):
@@ -28,13 +38,18 @@ class GridInstance(ControlInstance, ABC):
         axes: For each coordinate's name, its least value, its greatest, and how many points.
         wrapping: The names of the axes whose two ends are the same point, as an angle's are.
         controls: What `step` is given for each action.
+        control_range: The least and the greatest control, as two numbers or two vectors [m].
+            It allows `actions="continuous"`, where `step` gets any N grid points, each with its
+            own control: [N], or [m, N].
         reward_range: Bounds on the rewards, which the learner is told.
     """
 
-    axes: ClassVar[Mapping[str, tuple[float, float, int]]]
+    axes: ClassVar[Axes]
     wrapping: ClassVar[Sequence[str]] = ()
     controls: ClassVar[Sequence[object]]
+    control_range: ClassVar[tuple[ArrayLike, ArrayLike]]
     reward_range: ClassVar[tuple[float, float]]
+    actions: ActionKind = None
 
     @abstractmethod
     def step(self, state: Floats, control: Any) -> tuple[Sequence[ArrayLike], ArrayLike]:
@@ -56,19 +71,15 @@ class GridInstance(ControlInstance, ABC):
         return Grid(*self._shape()) if len(self.axes) == 2 else None
 
     def numbers(self) -> int:
-        states, actions = math.prod(self._shape()), len(self.controls)
+        states = math.prod(self._shape())
+        actions = MENU if self.actions == "continuous" else len(self.controls)
         outcomes = states * actions * 2 ** len(self.axes)
         return 20 * int(outcomes) + solving_numbers(states, actions, self.horizon)
 
     def build(self) -> MDP:
-        shape = self._shape()
-        lines = [
-            np.linspace(*axis, endpoint=name not in self.wrapping)
-            for name, axis in self.axes.items()
-        ]
-        state = np.stack(np.meshgrid(*lines, indexing="ij")).reshape(len(shape), -1)
+        self._shape()  # which checks the attributes
+        state = grid_points(self.axes, self.wrapping)
         with users_code(f"instance={self.name}"):
-            moves = [self._move(state, control) for control in self.controls]
             initial, terminal = (
                 _per_state(method.__name__, [method(state.copy())], state)[0]
                 for method in (self.starts, self.ends)
@@ -76,26 +87,40 @@ class GridInstance(ControlInstance, ABC):
             observations = _per_state("observe", self.observe(state.copy()), state)
             if (initial < 0).any() or not initial[terminal == 0].any():
                 raise InputError("starts() must mark a state that is not terminal, and be >= 0")
-        tables = (torch.from_numpy(np.stack(table, 1)[None]) for table in zip(*moves, strict=True))
-        return MDP(
-            problem=Problem(
-                available=torch.ones(state.shape[1], len(self.controls), dtype=torch.bool),
-                reward_range=self.reward_range,
-                can_terminate=bool(terminal.any()),
-                observations=torch.from_numpy(observations.T.copy()),
-                **self.timing,
-            ),
-            dynamics=TabularDynamics(*tables),
-            initial=torch.from_numpy(initial / initial.sum()),
-            terminal=torch.from_numpy(terminal != 0),
-            time_limit=self.time_limit,
+        bounds = self._bounds() if self.actions == "continuous" else None
+        actions = len(self.controls) if bounds is None else 1
+        problem = Problem(
+            available=torch.ones(state.shape[1], actions, dtype=torch.bool),
+            reward_range=self.reward_range,
+            can_terminate=bool(terminal.any()),
+            observations=torch.from_numpy(observations.T.copy()),
+            action_range=bounds,
+            **self.timing,
         )
+        episodes: dict[str, Any] = {
+            "initial": torch.from_numpy(initial / initial.sum()),
+            "terminal": torch.from_numpy(terminal != 0),
+            "time_limit": self.time_limit,
+        }
+        if bounds is not None:
+            return ContinuousMDP.of(partial(self._steer, state), problem, **episodes)
+        moves = [self._move(state, control) for control in self.controls]
+        return MDP(problem=problem, dynamics=TabularDynamics.of(moves), **episodes)
+
+    def _bounds(self) -> torch.Tensor:
+        """[2, m] the `control_range`, once it has been checked."""
+        with users_code(f"instance={self.name}"):
+            bounds = np.array(self.control_range, dtype=float).reshape(len(self.control_range), -1)
+            if len(bounds) != 2 or not np.isfinite(bounds).all() or (bounds[0] >= bounds[1]).any():
+                raise InputError("control_range must be (low, high), both finite, with low < high")
+        return torch.from_numpy(bounds)
 
     def _shape(self) -> tuple[int, ...]:
         """The points on each axis, once the class's attributes have been checked."""
+        controls = "control_range" if self.actions == "continuous" else "controls"
         problems = [
             f"needs the attribute {name}"
-            for name in ("axes", "controls", "reward_range")
+            for name in ("axes", controls, "reward_range")
             if not len(getattr(self, name, ()))
         ] or [
             *(f"wrapping names {name}, not an axis" for name in {*self.wrapping} - {*self.axes}),
@@ -109,22 +134,44 @@ class GridInstance(ControlInstance, ABC):
             raise InputError(f"instance={self.name}: {problems[0]}")
         return tuple(points for _, _, points in self.axes.values())
 
-    def _move(self, state: Floats, control: object) -> tuple[Floats, Ints, Floats]:
-        """The chance, the next state and the reward [S, corners] of one action's outcomes."""
-        arrival, paid = self.step(state.copy(), control)
-        landing, reward = _per_state("step", arrival, state), _per_state("step", [paid], state)[0]
-        if len(landing) != len(state):
-            raise InputError(f"step() returned {len(landing)} coordinates for {len(state)} axes")
-        low, high = self.reward_range
-        if reward.min() < low or reward.max() > high:
-            span = f"{reward.min():g} to {reward.max():g}"
-            raise InputError(f"step() pays {span}, outside the reward_range [{low:g}, {high:g}]")
-        chance, corner = np.ones((len(reward), 1)), np.zeros((len(reward), 1), dtype=np.int64)
-        for (name, axis), position in zip(self.axes.items(), landing, strict=True):
-            weights, points = _neighbors(position, *axis, wraps=name in self.wrapping)
-            chance = (chance[:, :, None] * weights[:, None]).reshape(len(reward), -1)
-            corner = (corner[:, :, None] * axis[2] + points[:, None]).reshape(len(reward), -1)
-        return chance, corner, np.broadcast_to(reward[:, None], chance.shape)
+    def _steer(self, grid: Floats, states: Ints, actions: Floats) -> Outcomes:
+        controls = actions.T.copy()
+        is_vector = np.array(self.control_range).ndim > 1
+        return self._move(grid[:, states], controls if is_vector else controls[0])
+
+    def _move(self, state: Floats, control: object) -> Outcomes:
+        with users_code(f"instance={self.name}"):
+            arrival, paid = self.step(state.copy(), control)
+            landing, (reward,) = (_per_state("step", rows, state) for rows in (arrival, [paid]))
+            if len(landing) != len(state):
+                raise InputError(
+                    f"step() returned {len(landing)} coordinates for {len(state)} axes"
+                )
+            low, high = self.reward_range
+            if reward.min() < low or reward.max() > high:
+                span = f"{reward.min():g} to {reward.max():g}"
+                raise InputError(
+                    f"step() pays {span}, outside the reward_range [{low:g}, {high:g}]"
+                )
+        chance, corner = corners(landing, self.axes, self.wrapping)
+        return Outcomes(chance, corner, np.broadcast_to(reward[:, None], chance.shape))
+
+
+def grid_points(axes: Axes, wrapping: Sequence[str] = ()) -> Floats:
+    """[axes, S]"""
+    lines = [np.linspace(*axis, endpoint=name not in wrapping) for name, axis in axes.items()]
+    return np.stack(np.meshgrid(*lines, indexing="ij")).reshape(len(axes), -1)
+
+
+def corners(landing: Floats, axes: Axes, wrapping: Sequence[str] = ()) -> tuple[Floats, Ints]:
+    """The weights and the numbers [N, corners] of the grid points around `landing` [axes, N]."""
+    moves = landing.shape[1]
+    chance, corner = np.ones((moves, 1)), np.zeros((moves, 1), dtype=np.int64)
+    for (name, axis), position in zip(axes.items(), landing, strict=True):
+        weights, points = _neighbors(position, *axis, wraps=name in wrapping)
+        chance = (chance[:, :, None] * weights[:, None]).reshape(moves, -1)
+        corner = (corner[:, :, None] * axis[2] + points[:, None]).reshape(moves, -1)
+    return chance, corner
 
 
 def _neighbors(

@@ -11,7 +11,7 @@ from torch_offrl.mdp.noise import GaussianNoise
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import stream
 from torch_offrl.sampling.behaviors import Native
-from torch_offrl.sampling.samplers import Episodes, Sampler
+from torch_offrl.sampling.samplers import Rollouts, Sampler
 from torch_offrl.settings import Count, Horizon, Seed
 
 NOTHING, EMAIL, DISCOUNT = ACTIONS = range(3)
@@ -68,7 +68,7 @@ class Retention(ControlInstance):
         """Mostly a rule that gives discounts to the least engaged, and nothing to the others."""
         engagement = mdp.problem.observation_table()[:, len(FEES)]
         rule = torch.eye(len(ACTIONS)).double()[torch.where(engagement < 0.25, DISCOUNT, NOTHING)]
-        return Episodes(mdp, rule.lerp(mdp.problem.uniform_policy(), 0.3)[None])
+        return Rollouts(mdp, rule.lerp(mdp.problem.uniform_policy(), 0.3)[None])
 
 
 def _months() -> TabularDynamics:

@@ -9,7 +9,7 @@ from typing import Annotated
 import torch
 from pydantic import Field
 
-from torch_offrl.instances.base import Instance
+from torch_offrl.instances.base import MDPInstance
 from torch_offrl.mdp.dynamics import TabularDynamics
 from torch_offrl.mdp.model import MDP
 from torch_offrl.problem import Problem
@@ -17,10 +17,12 @@ from torch_offrl.sampling.samplers import IndependentPairs, Sampler
 from torch_offrl.settings import Count, Discount, Probability
 
 
-class Unidentifiable(Instance):
+class Unidentifiable(MDPInstance):
     """`dim` copies of A and B on separate coordinates, with phi(A) = discount and phi(B) = 1."""
 
     name = "unidentifiable"
+    usual_task = "evaluation"
+    form_key = "reward"
     dim: Count = 1
     discount: Annotated[Discount, Field(gt=0)] = 0.9
     reward: Probability = 1.0
@@ -67,6 +69,7 @@ class UnidentifiableControl(Unidentifiable):
     """A has a second action, to a state C that pays `other_reward`. A copy takes 2 coordinates."""
 
     name = "unidentifiable_control"
+    usual_task = "control"
     dim: Annotated[Count, Field(multiple_of=2)] = 2
     other_reward: Probability = 0.5
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from torch_offrl.algorithms.base import fit_policy
-from torch_offrl.data.dataset import Rows
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.episodes import Episodes
+from torch_offrl.data.sparse_counts import SparseCounts
 from torch_offrl.learners.fitted import Tabular
 from torch_offrl.mdp.model import MDP
 from torch_offrl.penalties.none import NoPenalty
 from torch_offrl.sampling.behaviors import Behavior
 from torch_offrl.sampling.draws import Generators
-from torch_offrl.sampling.samplers import Episodes, Sampler
+from torch_offrl.sampling.samplers import Rollouts, Sampler
 from torch_offrl.settings import Count, Probability
 
 
@@ -35,27 +35,27 @@ class Adaptive(Behavior):
 class _AdaptiveEpisodes(Sampler):
     settings: Adaptive
 
-    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+    def rows(self, size: int, rngs: Generators) -> Iterable[Episodes]:
         for dataset, rng in enumerate(rngs):
             for rows in self._collect(size, rng):
                 yield rows._replace(dataset=rows.dataset + dataset)
 
     def row_count(self, size: int) -> int:
         rounds = min(self.settings.rounds, size)
-        uniform = Episodes(self.mdp, self.mdp.problem.uniform_policy()[None])
+        uniform = Rollouts(self.mdp, self.mdp.problem.uniform_policy()[None])
         return rounds * uniform.row_count(size // rounds + 1)
 
-    def _collect(self, size: int, rng: np.random.Generator) -> list[Rows]:
+    def _collect(self, size: int, rng: np.random.Generator) -> list[Episodes]:
         problem, rounds = self.mdp.problem, min(self.settings.rounds, size)
         policy = uniform = problem.uniform_policy()[None]
-        log: list[Rows] = []
+        log: list[Episodes] = []
         played = 0
         for turn in range(rounds):
             if log:
-                so_far = Transitions.from_rows(problem, [0], size, log)
+                so_far = SparseCounts.of(problem, [0], size, log)
                 greedy = fit_policy(so_far, Tabular(), NoPenalty())[0, 0]
                 policy = greedy.lerp(uniform, self.settings.epsilon)
             batch = (size + turn) // rounds
-            log += (rows.after(played) for rows in Episodes(self.mdp, policy).rows(batch, [rng]))
+            log += (rows.after(played) for rows in Rollouts(self.mdp, policy).rows(batch, [rng]))
             played += batch
         return log

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_offrl.algorithms.fits import Fit
+from torch_offrl.algorithms.fits import Estimate, Fit
 from torch_offrl.algorithms.value_iteration import ValueIteration
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.errors import InputError
@@ -66,9 +66,9 @@ class RolloutIteration(ValueIteration):
             sums[dataset, beta] = np.bincount(starts, returns, sums.shape[-1])
         return torch.from_numpy(sums).to(counts).view(*sums.shape[:2], 1, *counts.shape[1:])
 
-    def carried(self, step: int, policy: Tensor, values: Tensor) -> Tensor:
-        self._later.insert(0, policy.cpu().numpy())
-        return values
+    def next_values(self, estimate: Estimate) -> Tensor:
+        self._later.insert(0, estimate.policy.cpu().numpy())
+        return estimate.values
 
     def _returns(
         self, step: int, pairs: Ints, later: list[Floats], rng: np.random.Generator

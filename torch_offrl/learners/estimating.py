@@ -11,10 +11,9 @@ from torch_offrl.algorithms.fits import Learned
 from torch_offrl.algorithms.rules import Table
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.errors import InputError
-from torch_offrl.estimators.catalog import ESTIMATORS, USUAL_ESTIMATOR, EstimatorName
-from torch_offrl.estimators.overlap import overlap
-from torch_offrl.estimators.study import Study, Trial
-from torch_offrl.estimators.trajectories import Trajectories
+from torch_offrl.estimators.catalog import USUAL_ESTIMATOR, EstimatorName, estimate, reward_tails
+from torch_offrl.estimators.log_model import LogModel
+from torch_offrl.estimators.q_evaluation import QEvaluation
 from torch_offrl.penalties.base import Penalty
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import Floats
@@ -25,6 +24,7 @@ class Estimator(Learner):
     """Estimates the value of a target policy by `method`, with an approximate 95% interval."""
 
     name = "estimator"
+    revision = 2
     needs_episodes = True
     method: EstimatorName = USUAL_ESTIMATOR
 
@@ -37,26 +37,24 @@ class Estimator(Learner):
     def begin_fit(self, data: Dataset, penalty: Penalty, target: Tensor | None = None) -> Learned:
         if target is None:
             raise InputError("learner=estimator learns no policy; use task=evaluation")
-        figures = [self._figures(*log, target.cpu().numpy()) for log in _logs(data)]
+        table = target.cpu().numpy()
+        figures = [self._figures(model, table) for model in self._models(data)]
         return _Estimated(data, target, target.new_tensor(figures)[:, None])
 
-    def _figures(self, log: Trajectories, seed: int, target: Floats) -> list[float]:
+    def _models(self, data: Dataset) -> Iterator[LogModel]:
+        """Of each dataset, with propensities if the learner is told the behavior."""
+        rows, problem = data.rows_with_propensities(), moved(data.problem, torch.device("cpu"))
+        for number, seed in enumerate(data.seeds):
+            own = rows.select(rows.dataset == number)
+            empty = data.size - int((own.step == 0).sum())
+            yield LogModel.of(problem, own, self.pools(problem), seed, empty_episodes=max(empty, 0))
+
+    def _figures(self, model: LogModel, target: Floats) -> tuple[float, float, float]:
         """The estimate and the ends of its interval."""
-        study = Study.of(log, self.pools(log.problem), seed)
-        trial = Trial(study, target[:, log.states])
-        value = ESTIMATORS[self.method].estimate(trial)
-        return [
-            value.estimate,
-            *overlap(trial).around(value.estimate, value.margin(study.surprise)),
-        ]
-
-
-def _logs(data: Dataset) -> Iterator[tuple[Trajectories, int]]:
-    """Each dataset with its seed, and with propensities if the learner is told the behavior."""
-    rows, problem = data.rows_with_propensities(), moved(data.problem, torch.device("cpu"))
-    starts = np.ones(data.size, dtype=bool)
-    for number, seed in enumerate(data.seeds):
-        yield Trajectories.of(problem, rows.select(rows.dataset == number), starts), seed
+        fqe = QEvaluation(model, target[:, model.states])
+        value = estimate(self.method, fqe, reward_tails([model]))
+        low, high = np.clip(value.interval(), *model.problem.possible_values())
+        return value.estimate, low, high
 
 
 class _Estimated(Learned):
@@ -67,6 +65,6 @@ class _Estimated(Learned):
         self._figures = figures
 
     def columns(self) -> dict[str, Tensor]:
-        estimate, low, high = self._figures.unbind(-1)
+        value, low, high = self._figures.unbind(-1)
         interval = {"estimate_low": low, "estimate_high": high}
-        return {"estimate": estimate, "converged": estimate.isfinite()} | interval
+        return {"estimate": value, "converged": value.isfinite()} | interval

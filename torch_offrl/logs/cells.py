@@ -1,9 +1,10 @@
 """What the text in a cell means: a number, a flag, a date, a label or a gap."""
 
 import functools
+import itertools
 import re
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
-from torch_offrl.randomness import Floats
+from torch_offrl.randomness import Floats, Ints
 
 Flags = NDArray[np.bool_]
 Text: TypeAlias = "pd.Series[str]"
@@ -28,9 +29,9 @@ GAPS = ["", "nan", "#n/a", "<na>"]
 INFINITIES = ["inf", "-inf", "+inf", "infinity", "-infinity"]
 # Among words these are labels, but among numbers and dates they mark a gap.
 GAPS_AMONG_NUMBERS = ["na", "n/a", "null", "none", "nat", "-", "?", ".", "\\n"]
+MASK = "mask:"  # before the digits of a mask of available actions
 FLAG_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-_UNIT, _SPACE = "[$€£¥₹%]", "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
-_GROUPED = r"[+-]?[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+({decimal}[0-9]*)?"
+_UNIT, _SPACES = "[$€£¥₹%]", " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _PRINTED_FLOAT = r"-?[0-9](\.[0-9]+)?e[+-][0-9]{2,3}"  # as C prints it; 12E3 may be a code
 _ISO_DATE = r"[0-9]{4}-[0-9]{2}(-[0-9]{2}([T ].*)?)?"
 _DATE = r"(\w+,? )?(\d{1,4}[-/. ]+(\d\d?|[A-Za-z]{3,9})|[A-Za-z]{3,9}\.? \d\d?)[-/., ]+\d{1,4}\b.*"
@@ -50,10 +51,22 @@ def normalized(name: Hashable) -> str:
     return re.sub(r"[\W_]+", "_", words).strip("_") or str(name).strip()
 
 
+def listed(names: Iterable[object], most: int = 10) -> str:
+    """For a message, which must stay short whatever the table holds."""
+    shown = [str(name)[:40] for name in itertools.islice(names, most + 1)]
+    return ", ".join(shown[:most]) + ", ..." * (len(shown) > most)
+
+
 def natural_order(name: object) -> list[tuple[int, str]]:
     """A sort key under which `part2` comes before `part10`."""
     pieces = re.findall(r"[0-9]+|[^0-9]+", str(name))
     return [(len(piece), piece) if piece.isdecimal() else (2**31, piece) for piece in pieces]
+
+
+def places_in(known: Any, labels: Any) -> Ints:
+    """Each label's place among the `known`, or -1."""
+    places: Ints = pd.Index(known, dtype=object).get_indexer(pd.Index(labels, dtype=object))
+    return places
 
 
 def are_integers(names: Any) -> bool:
@@ -80,15 +93,22 @@ def one_spelling(text: Text) -> Text:
     return text.str.replace(rf"^({INTEGER})[.,]0+$", r"\1", regex=True).replace("-0", "0")
 
 
-def parse_numbers(text: Text) -> Floats:
-    """NaN where a cell is not a number."""
+def parse_numbers(text: Text, decimal: str) -> Floats:
+    """With this decimal mark, and the other mark or a space between thousands; else NaN."""
+    between = "[" + ".,".replace(decimal, "") + _SPACES + "]"
+    grouped = rf"[+-]?[1-9][0-9]{{0,2}}({between}[0-9]{{3}})+([{decimal}][0-9]*)?"
     text = text.str.replace("\N{MINUS SIGN}", "-")
-    if (is_spaced := text.str.fullmatch(_GROUPED.format(thousands=_SPACE, decimal="[.,]"))).any():
-        text = text.where(~is_spaced, text.str.replace(_SPACE, "", regex=True))
-    if text.str.contains(",", regex=False).any():
-        text = _without_commas(text)
-    numbers = text.where(text.str.fullmatch(NUMBER)).astype("float64[pyarrow]")
+    text = text.mask(text.str.fullmatch(grouped), text.str.replace(between, "", regex=True))
+    is_number = text.str.fullmatch(NUMBER.replace(r"\.", f"[{decimal}]"))
+    numbers = text.str.replace(",", ".").where(is_number).astype("float64[pyarrow]")
     return np.asarray(numbers.to_numpy(dtype=float, na_value=np.nan), dtype=float)
+
+
+def decimal_marks(text: Text) -> tuple[Flags, Flags, Flags]:
+    """The numbers that need a decimal point, those that need a comma, and those like 1.250."""
+    point, comma = parse_numbers(text, "."), parse_numbers(text, ",")
+    by_point, by_comma = ~np.isnan(point), ~np.isnan(comma)
+    return by_point & ~by_comma, by_comma & ~by_point, by_point & by_comma & (point != comma)
 
 
 def without_unit(text: Text) -> tuple[Text, str]:
@@ -96,35 +116,8 @@ def without_unit(text: Text) -> tuple[Text, str]:
     units = text[text.str.contains(_UNIT)].str.extract(f"({_UNIT})")[0].unique()
     if len(units) != 1:
         return text, ""
-    bare = text.str.replace(rf"^([+-]?){_UNIT}{_SPACE}?|{_SPACE}?{_UNIT}$", r"\1", regex=True)
-    return bare, str(units[0])
-
-
-def has_unclear_comma(text: Text) -> Flags:
-    """Cells such as 1,250, in a column where nothing shows what the comma means."""
-    with_comma = text.str.contains(",", regex=False)
-    is_english = text.str.fullmatch(_GROUPED.format(thousands=",", decimal=r"\."))
-    is_unclear = bool(is_english[with_comma].all()) and not _commas_mark_thousands(text)
-    return np.array(with_comma & is_unclear, dtype=bool)
-
-
-def _commas_mark_thousands(text: Text) -> bool:
-    is_english = text.str.fullmatch(_GROUPED.format(thousands=",", decimal=r"\."))
-    return bool((is_english & text.str.contains(r"\.|,.*,")).any())
-
-
-def _without_commas(text: Text) -> Text:
-    """A column's commas mark thousands if it also has 1,234.5, and otherwise decimals."""
-    if _commas_mark_thousands(text):
-        is_english = text.str.fullmatch(_GROUPED.format(thousands=",", decimal=r"\."))
-        return text.where(~is_english, text.str.replace(",", ""))
-    return without_points(text).str.replace(",", ".")
-
-
-def without_points(text: Text) -> Text:
-    """Beside decimal commas, the point in 1.250 marks thousands."""
-    is_grouped = text.str.fullmatch(_GROUPED.format(thousands=r"\.", decimal=","))
-    return text.where(~is_grouped, text.str.replace(".", ""))
+    around = rf"^([+-]?){_UNIT}[{_SPACES}]?|[{_SPACES}]?{_UNIT}$"
+    return text.str.replace(around, r"\1", regex=True), str(units[0])
 
 
 def date_formats(text: Text) -> list[str]:

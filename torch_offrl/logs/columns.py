@@ -9,15 +9,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from torch_offrl.errors import InputError
-from torch_offrl.logs.cells import natural_order, normalized
+from torch_offrl.logs.cells import listed, natural_order, normalized
 from torch_offrl.logs.raw_table import RawTable
 from torch_offrl.logs.schema import Schema
-from torch_offrl.settings import OneOrMore, Settings
+from torch_offrl.settings import Count, Integer, OneOrMore, Settings
 
 LABEL_JOINER = " | "
 _STATE = ("state", "states", "observation", "observations", "obs", "state_features")
 _NEXT = (*(f"next_{word}" for word in _STATE), "new_obs", "obs_next")
 NEGATED = ("not_terminal", "not_done")
+ENDINGS = ("terminated", "truncated", "done")
+OTHERS = "others"  # as `columns.state`, every column that plays no other part
 # In each list, the first spelling that a table has is the one that is read.
 SPELLINGS = {
     "episode": (
@@ -33,23 +35,41 @@ SPELLINGS = {
     "next_state": _NEXT,
     "terminated": (
         *("terminated", "terminal", "terminals", "termination", "terminations"),
-        *("terminateds", *NEGATED),
+        *("terminateds", *NEGATED, "next_terminated"),
     ),
     "truncated": (
         *("truncated", "timeout", "timeouts", "truncation", "truncations", "truncateds"),
         *(f"{group}time_limit_truncated" for group in ("", "info_", "infos_")),
+        "next_truncated",
     ),
     "done": ("done", "dones", "episode_terminals"),
     "available": (
-        *("available", "available_actions", "possible_actions"),
-        *("action_mask", "possible_actions_mask"),
+        *("available", "available_actions", "possible_actions", "possible_actions_mask"),
+        *(f"{group}action_mask" for group in ("", "info_", "infos_")),
     ),
-    # A plain `probability` could be anything, such as a model's score, so it must be named.
+    # A plain `probability` or `weight` could be anything, so it must be named.
     "propensity": (
-        *("propensity", "propensities", "action_prob", "action_probability", "action_logp"),
+        *("propensity", "propensities", "propensity_score"),
+        *("action_prob", "action_probability", "action_logp"),
     ),
+    "weight": ("sample_weight", "sample_weights", "sampling_weight", "row_weight"),
+    "unit": ("unit_id", "customer_id", "user_id", "patient_id", "subject_id"),
+    "time": (),  # unused.py finds dates that are not named
+}
+_NUMBERED = "(_?(id|no|num|number|index|idx|name))?"
+# Names that may stand for a part, but need not. unused.py asks about such columns.
+RESEMBLING = {
+    "terminated": r"(\w+_)?(dones?|termina(ls?|teds?|tions?)|absorbing)(_flag|_float|_state)?"
+    r"|(is_|ep_|episode_|game_)*(last|final|finished|end|ended|over|term)(_flag|_step)?",
+    "truncated": r"(\w+_)?(trunc\w*|timed?_?outs?|time_limit|censored)(_flag|_reached)?",
+    "weight": r"((infos?|survey|case|obs|freq\w*|importance|design|sampl\w+|row|ipw?)_)?"
+    r"(weights?|wg?ts?|w)|(row_)?counts?|n|(n|num)_(rows|obs|samples)|freq|frequency|multiplicity",
+    "propensity": r"(\w+_)?(prob(s|a|ability)?|propensit\w+|log_?p(robs?)?|pscore|ps)(_\w+)?",
+    "unit": rf"(\w+_)?(agent|player|actor|robot|unit)s?{_NUMBERED}",
+    "environment": rf"(env|environment|worker){_NUMBERED}",
 }
 _SEVERAL = ("state", "next_state", "action", "episode")
+Trusted = Literal["timing", "total", "next_state", "order", "repeats", "stages", "state"]
 
 
 def _as_label(state: Any) -> str:
@@ -77,6 +97,9 @@ class Columns(Settings):
     done: str | None = None
     available: str | None = None
     propensity: str | None = None
+    weight: str | None = None
+    unit: str | None = None
+    time: str | None = None
     categorical: Annotated[tuple[str, ...], OneOrMore] | None = None
     numeric: Annotated[tuple[str, ...], OneOrMore] | None = None
     carry_forward: bool | None = None
@@ -84,6 +107,15 @@ class Columns(Settings):
     terminal_states: _States | None = None
     autoreset: Literal["same_step", "next_step", "disabled"] | None = None
     after_terminal: Literal["padding", "episodes"] | None = None
+    ignore: Annotated[tuple[str, ...], OneOrMore] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    reward_lag: Integer | None = None
+    action_lag: Integer | None = None
+    state_lag: Integer | None = None
+    cumulative: Literal["episode", "log", "to_go"] | None = None
+    time_limit: Count | None = None
+    copies: Count | None = None
+    trust: Annotated[tuple[Trusted, ...], OneOrMore] | None = None
 
     @model_validator(mode="after")
     def _one_objective(self) -> Self:
@@ -101,23 +133,21 @@ class Columns(Settings):
         return (names,) if isinstance(names, str) else tuple(names)
 
     def updated(self, changes: Mapping[str, Any]) -> "Columns":
-        """For a second log, which may name its objective in the other way."""
+        """For a second log, which has no part in the first's copies, and may name a cost."""
         dropped = {"reward", "cost"} if {"reward", "cost"} & changes.keys() else set()
-        return Columns(**{**self.model_dump(exclude=dropped), **changes})
+        return Columns(**{**self.model_dump(exclude={*dropped, "copies"}), **changes})
 
     def roles_of(self, name: object) -> set[str]:
         """The parts that a column of this name could play, whatever other columns there are."""
         text = normalized(name)
         stems = {text, re.sub(r"_?\d+$", "", text), normalized(re.split(r"[./]", str(name))[0])}
+        if stems & set(map(normalized, self.given("ignore"))):
+            return set()
         words = self._words
         roles = {role for role in SPELLINGS if stems & words[role]}
         for role in ("state", "next_state"):
             roles |= {role} if any(text.startswith(f"{word}_") for word in words[role]) else set()
-        return roles
-
-    def header_score(self, cells: Sequence[object]) -> int:
-        """How many of a log's parts these cells name."""
-        return len(set().union(*map(self.roles_of, cells[:1000])))
+        return roles or ({"state"} if self.given("state") == (OTHERS,) else set())
 
     @cached_property
     def _words(self) -> dict[str, set[str]]:
@@ -128,13 +158,26 @@ class Columns(Settings):
 
 @dataclass(frozen=True)
 class Roles:
-    """For each part, the table's columns that play it: none, one, or for some parts, several."""
+    """For each part, the table's columns that play it: none, one, or for some parts, several.
+
+    `ignored` are the columns that play none, other than those that the user set aside.
+    """
 
     found: dict[str, list[str]]
     ignored: list[str]
 
     def one(self, role: str) -> str | None:
         return next(iter(self.found[role]), None)
+
+    @property
+    def objective(self) -> str:
+        return (self.found["reward"] or self.found["cost"])[0]
+
+
+def resembled(name: object) -> str | None:
+    """The part that a column's name suggests."""
+    word = normalized(name)
+    return next((role for role, like in RESEMBLING.items() if re.fullmatch(like, word)), None)
 
 
 def field_name(column: str) -> str:
@@ -169,58 +212,96 @@ def find_roles(
     names_are_optional: bool = False,
     schema: Schema | None = None,
 ) -> Roles:
-    """Find each part's columns.
+    """Find each part's columns: those that `columns` names, and then those with a usual name.
 
     Args:
         names_are_optional: Whether a column that `columns` names may have its usual name instead.
         schema: A policy's. The state's columns must then be its own, and come in its order.
     """
-    names = [name for name in raw.table.columns if name.strip()]
-    listed = ", ".join(name[:40] for name in names[:20]) + (", ..." if len(names) > 20 else "")
-    found: dict[str, list[str]] = {role: [] for role in SPELLINGS}
-    for role in SPELLINGS:
-        given = {n: matching(names, normalized(n), raw.source) for n in columns.given(role)}
-        if all(given.values()):
-            found[role] = [column for matches in given.values() for column in matches]
-        elif not names_are_optional:
-            name = next(name for name, matches in given.items() if not matches)
-            raise InputError(f"{raw.source} has no column {name!r}; it has {listed}")
-    if schema and not found["state"] and len(schema.state) > 1:
+    every, source = [name for name in raw.table.columns if name.strip()], raw.source
+
+    def named(word: str, is_optional: bool) -> list[str]:
+        if not (matches := matching(every, normalized(word), source)) and not is_optional:
+            raise InputError(f"{source} has no column {word!r}; it has {listed(every, 20)}")
+        return matches
+
+    aside = {name for word in columns.given("ignore") for name in named(word, bool(schema))}
+    names = [name for name in every if name not in aside]
+    given = {role: columns.given(role) for role in SPELLINGS}
+    takes_others = given["state"] == (OTHERS,) and not named(OTHERS, True)
+    if takes_others:
+        given["state"] = tuple(column.name for column in schema.state) if schema else ()
+    if columns.environment and columns.environment.isdecimal():  # a count, not a name
+        given["environment"] = ()
+    unwanted = set(map(normalized, schema.identifiers if schema else ()))
+    found: dict[str, list[str]] = {}
+    for role, words in given.items():
+        wanted = [w for w in words if "state" not in role or normalized(w) not in unwanted]
+        matches = [named(word, names_are_optional) for word in wanted]
+        found[role] = [name for match in matches for name in match if all(matches)]
+    if schema and not found["state"] and len(schema.state) + len(unwanted) > 1:
         found["state"] = _by_field(names, schema)
-    taken = {name for given in found.values() for name in given}
+
+    taken = {name for chosen in found.values() for name in chosen}
     for role, spellings in SPELLINGS.items():
         if role in ("reward", "cost") and found["reward"] + found["cost"]:
             continue
         if role == "next_state" and not found[role] and taken & set(found["state"]):
-            found[role] = _partners(names, found["state"], columns.given("state"), raw.source)
+            found[role] = _partners(names, found["state"], given["state"], source)
         usual = (
-            matching(names, word, raw.source, loosely)
+            matching(names, word, source, loosely)
             for loosely in (False, "state" in role)
             for word in spellings
         )
-        found[role] = found[role] or next((m for m in usual if m and not taken & set(m)), [])
+        free = (match for match in usual if match and (role == "unit" or not taken & set(match)))
+        found[role] = found[role] or next(free, [])
         if len(found[role]) > 1 and role not in _SEVERAL:
-            several = ", ".join(found[role][:3])
             raise InputError(
-                f"{raw.source} has several {role} columns ({several}), where a row can have one "
-                f"value; set columns.{role}"
+                f"{source} has several {role} columns ({listed(found[role], 3)}), where a row can "
+                f"have one value; set columns.{role}"
             )
+    if takes_others and not schema:
+        found["state"], found["next_state"] = _others(names, found, source)
+    for role in ("state", "next_state"):
+        found[role] = [n for n in found[role] if normalized(n) not in unwanted and n not in aside]
+
     if schema and not found["state"] and len(schema.state) > 1:
         has = set(map(field_name, names))
-        lacks = ", ".join([c.name for c in schema.state if field_name(c.name) not in has][:10])
-        raise InputError(f"{raw.source} has no state columns {lacks}; it has {listed}")
+        lacks = listed(c.name for c in schema.state if field_name(c.name) not in has)
+        raise InputError(f"{source} has no state columns {lacks}; it has {listed(every, 20)}")
     for role in required:
         if not found[role] and not (role == "reward" and found["cost"]):
-            raise InputError(f"{raw.source} has no {role} column; it has {listed}. {_HINTS[role]}")
+            hint = _HINTS[role]
+            raise InputError(f"{source} has no {role} column; it has {listed(every, 20)}. {hint}")
     if schema:
-        found["state"] = as_learned(found["state"], schema, raw.source)
-    found["next_state"] = _paired(found["state"], found["next_state"], raw.source)
-    used = {name for given in found.values() for name in given}
-    return Roles(found, [name for name in names if name not in used])
+        found["state"] = as_learned(found["state"], schema, source)
+    state, later = found["state"], found["next_state"]
+    if len(later) not in (0, len(state)):
+        counts = f"{len(state)} state columns but {len(later)} next_state columns"
+        raise InputError(f"{source} has {counts}")
+    found["next_state"] = _matched(later, state) or later
+    used = {name for chosen in found.values() for name in chosen}
+    return Roles(found, [n for n in names if n not in used and normalized(n) not in unwanted])
+
+
+def _others(
+    names: list[str], found: dict[str, list[str]], source: str
+) -> tuple[list[str], list[str]]:
+    """The state and the next state. What tells of the future, or numbers the rows, is neither."""
+    used = {name for role, chosen in found.items() if role != "state" for name in chosen}
+    state = [
+        name
+        for name in names
+        if name not in used
+        and resembled(name) not in ENDINGS
+        and not re.match(r"next_|\w+_next$|unnamed_\d+$", normalized(name))
+    ]
+    later = found["next_state"] if len(found["next_state"]) == len(state) else []
+    return state, _partners(names, state, (), source) or later
 
 
 _HINTS = {
-    "state": "Name one with columns.state=NAME, or several with columns.state=[A,B]",
+    "state": f"Set columns.state=NAME, columns.state=[A,B] or columns.state={OTHERS}",
     "action": "Name one with columns.action=NAME",
     "reward": "Name it with columns.reward=NAME, or to minimize it, columns.cost=NAME",
 }
@@ -235,33 +316,30 @@ def _by_field(names: list[str], schema: Schema) -> list[str]:
     return [spelled[field] for field in fields] if is_named and not has_own else []
 
 
+def _matched(names: list[str], wanted: list[str]) -> list[str] | None:
+    """`names` in the order of `wanted`, if they are the same fields."""
+    by_field, fields = {field_name(n): n for n in names}, list(map(field_name, wanted))
+    are_same = len(by_field) == len(names) and sorted(by_field) == sorted(fields)
+    return [by_field[field] for field in fields] if are_same else None
+
+
 def as_learned(found: list[str], schema: Schema, source: str, is_named: bool = True) -> list[str]:
-    """A table's state columns, in the order of a policy's."""
+    """A table's state columns, in the order of a policy's.
+
+    Columns with other names go by their order. That is refused where it is plainly wrong.
+    """
     learned = [column.name for column in schema.state]
-    by_field = {field_name(name): name for name in found}
-    fields = [field_name(name) for name in learned]
-    if len(by_field) == len(found) and sorted(by_field) == sorted(fields):
-        return [by_field[field] for field in fields]
-    check_state_columns(source, found, learned, is_named)
-    return found
-
-
-def check_state_columns(
-    source: str, found: Sequence[str], learned: Sequence[str], is_named: bool = True
-) -> None:
-    """Columns with other names go by their order. Refuse them where that is plainly wrong."""
+    if matched := _matched(found, learned):
+        return matched
     now, then = ([field_name(name) for name in names] for names in (found, learned))
-    are_numbered = all(field.isdecimal() for field in (*now, *then))
-    is_shifted = are_numbered and list(map(int, now)) != list(map(int, then))
     is_moved = any(field in then and field != old for field, old in zip(now, then, strict=False))
-    are_fields = all(re.search("[./]", name) for name in (*found, *learned)) and now != then
-    if len(now) != len(then) or (
-        is_named and len(now) > 1 and (is_shifted or is_moved or are_fields)
-    ):
+    are_fields = all(re.search("[./]", name) for name in (*found, *learned))
+    if len(now) != len(then) or (is_named and len(now) > 1 and (is_moved or are_fields)):
         raise InputError(
-            f"{source} has {len(found)} state columns ({', '.join(found[:10])}), and the "
-            f"policy was learned with {len(learned)} ({', '.join(learned[:10])})"
+            f"{source} has {len(found)} state columns ({listed(found)}), and the "
+            f"policy was learned with {len(learned)} ({listed(learned)})"
         )
+    return found
 
 
 def _next_names(column: str) -> tuple[str, ...]:
@@ -279,13 +357,3 @@ def _partners(names: list[str], state: list[str], given: Sequence[str], source: 
         if stems and all(partners):
             return [name for partner in partners for name in partner]
     return []
-
-
-def _paired(state: list[str], later: list[str], source: str) -> list[str]:
-    if len(later) not in (0, len(state)):
-        raise InputError(
-            f"{source} has {len(state)} state columns but {len(later)} next_state columns"
-        )
-    by_field = {field_name(name): name for name in later}
-    fields = [field_name(name) for name in state]
-    return [by_field[field] for field in fields] if sorted(fields) == sorted(by_field) else later

@@ -89,5 +89,8 @@ def _moments(
         return 0, 1
     if is_indicator:
         return float(((low <= values) & (values <= high)).mean()), 1
-    spread = float(values.std())
-    return float(values.mean()), spread if np.ptp(values) > 0 and spread > 0 else 1
+    center, spread = float(values.mean()), float(values.std()) if np.ptp(values) else 0
+    if len(values) < 3:  # exact moments would be the states themselves
+        spread = 2.0 ** round(np.log2(spread or abs(center) or 1))
+        center = spread * round(center / spread)
+    return center, spread or 1

@@ -1,40 +1,44 @@
 """States that end an episode, in a log that has no flag for them."""
 
+import dataclasses
+
 import numpy as np
 
-from torch_offrl.errors import Caution
+from torch_offrl.errors import Caution, InputError
 from torch_offrl.logs.cells import Flags, as_text, one_spelling
 from torch_offrl.logs.columns import LABEL_JOINER, Roles
-from torch_offrl.logs.episodes import Sequence
-from torch_offrl.logs.raw_table import RawTable
+from torch_offrl.logs.episodes import OrderedRows
 from torch_offrl.logs.states import States, read_labels
 from torch_offrl.randomness import Ints
 
 
-def terminal_rows(
-    raw: RawTable, roles: Roles, sequence: Sequence, listed: tuple[str, ...]
-) -> tuple[Flags, Flags, list[str]]:
-    """The rows that lead to a `listed` state, those that start in one, and the ones never seen."""
-    wanted = {label: _spelled(label, len(roles.found["state"])) for label in listed}
-    seen: set[str] = set()
-
-    def among(names: list[str]) -> Flags:
-        codes, labels = read_labels(raw, names, needed=False)
-        is_listed = np.array([label in wanted.values() for label in labels])
-        seen.update(labels[is_listed])
-        found: Flags = is_listed[codes]
-        return found
-
-    starts_there, order = among(roles.found["state"]), sequence.order
-    if roles.found["next_state"]:
-        leads_there = among(roles.found["next_state"])
-    else:
-        follows = sequence.joins
-        if sequence.episode is not None:
-            follows = np.diff(sequence.episode.codes[order]) == 0
-        leads_there = np.zeros(len(raw), dtype=bool)
-        leads_there[order[:-1]] = starts_there[order[1:]] & follows
-    return leads_there, starts_there, [label for label in listed if wanted[label] not in seen]
+def ended_at(
+    rows: OrderedRows, roles: Roles, ends: tuple[str, ...], must_occur: bool, notes: list[str]
+) -> OrderedRows:
+    """A row that leads to one of the `ends` is terminated, and one that starts there is no step."""
+    raw, later = rows.raw, roles.found["next_state"]
+    wanted = {_spelled(label, len(roles.found["state"])): label for label in ends}
+    own = read_labels(raw, roles.found["state"], needed=False)
+    after = read_labels(raw, later, needed=False) if later else own
+    if must_occur and (unseen := sorted(wanted.keys() - {*own.names, *after.names})):
+        raise InputError(
+            f"terminal_states names {wanted[unseen[0]]!r}, which is not in {raw.source}"
+        )
+    inside, arrives = (
+        np.array([n in wanted for n in names])[codes] for codes, names in (own, after)
+    )
+    if not later:
+        arrives = np.roll(inside, -1) & rows.goes_on & ~rows.truncated
+    rows = dataclasses.replace(rows, terminated=rows.terminated | arrives)
+    if not inside.any():
+        return rows
+    what = raw.counted(inside, "rows start in one of the terminal_states, and were left out")
+    if inside.all():
+        raise InputError(f"{raw.source} has no rows left: {what}")
+    if np.nan_to_num(raw.values(roles.objective))[inside].any():
+        what += ", with their rewards; put a final reward on the row that leads there"
+    notes.append(what)
+    return rows.select(~inside)
 
 
 def _spelled(label: str, columns: int) -> str:

@@ -8,15 +8,14 @@ import pandas as pd
 
 from torch_offrl.errors import Caution, InputError
 from torch_offrl.logs import cells
-from torch_offrl.logs.cells import Flags, Text, normalized
+from torch_offrl.logs.cells import Flags, listed, normalized
 from torch_offrl.logs.columns import Columns, Roles, field_name, matching
 from torch_offrl.logs.raw_table import RawTable
-from torch_offrl.logs.schema import StateColumn
-from torch_offrl.logs.states import read_labels
+from torch_offrl.logs.schema import Schema, StateColumn
 
 MAX_CODES = 100  # with more distinct values than this, numbers are taken for measurements
 ROWS_PER_LABEL = 5  # with fewer, a table of combined labels could learn little
-_FEW_LABELS = 30
+_FEW_LABELS, _FEW_COLUMNS = 30, 10
 _HEAD = 20_000
 
 
@@ -25,14 +24,16 @@ class _Holds(Enum):
     WHOLE_NUMBERS = auto()
     TRUE_OR_FALSE = auto()
     YES_OR_NO = auto()
+    AMOUNTS = auto()  # such as $5.50 or 12%
     TEXT = auto()
 
 
 def declared(raw: RawTable, columns: Columns, roles: Roles) -> dict[str, str]:
     """For each column that `columns.categorical` or `columns.numeric` names, which of the two."""
     kinds: dict[str, str] = {}
-    for key, parts in (("categorical", ("state", "action")), ("numeric", ("state",))):
-        known = [name for part in parts for name in roles.found[part]]
+    parts = "state", "action"
+    known = [name for part in parts for name in roles.found[part]]
+    for key in ("categorical", "numeric"):
         for word in columns.given(key):
             found = matching(known, normalized(word), raw.source)
             found = found or [n for n in roles.found["state"] if field_name(n) == field_name(word)]
@@ -40,7 +41,7 @@ def declared(raw: RawTable, columns: Columns, roles: Roles) -> dict[str, str]:
             if not found:
                 raise InputError(
                     f"columns.{key} names {word!r}, which is not a column of the "
-                    f"{' or the '.join(parts)} ({', '.join(known[:20])})"
+                    f"{' or the '.join(parts)} ({listed(known, 20)})"
                 )
             for name in found:
                 if kinds.setdefault(name, key) != key:
@@ -48,37 +49,45 @@ def declared(raw: RawTable, columns: Columns, roles: Roles) -> dict[str, str]:
     return kinds
 
 
-def infer_state(
+def infer_schema(
     raw: RawTable,
     roles: Roles,
     stated: dict[str, str],
     vectors: bool | None,
     goes_on: Flags,
     notes: list[str],
-) -> tuple[bool, tuple[StateColumn, ...]]:
+) -> Schema:
     """Whether states are vectors, and each column. Next states count on rows where it `goes_on`."""
     names = roles.found["state"]
-    holds = {name: _survey(raw, name, stated.get(name), notes) for name in names}
+    holds = {name: _holds(raw, name, stated.get(name), notes) for name in names}
+    has_numeric = "numeric" in map(stated.get, names)
     if vectors is None:
-        vectors = "numeric" in stated.values() or _are_vectors(raw, holds)
-    elif not vectors and "numeric" in stated.values():
+        vectors = has_numeric or _are_vectors(raw, holds)
+    elif not vectors and has_numeric:
         notes.append("columns.numeric has no effect where states are read as labels")
     found = []
     for place, name in enumerate(names):
         later = roles.found["next_state"][place : place + 1]
-        as_typed = stated.get(name) == "categorical" and bool(_two_spellings(raw, name))
+        as_typed = stated.get(name) == "categorical" and raw.table[name].dtype == cells.TEXT
+        as_typed = as_typed and len(raw.labels(name, False, True)[1]) > len(
+            raw.labels(name, False)[1]
+        )
         column = StateColumn(name=name, kind="category", as_typed=as_typed)
         if vectors:
             column = _in_a_vector(raw, column, later, holds[name], stated.get(name), goes_on)
-            notes += _too_close(raw, name) if column.kind == "number" and name not in stated else []
         found.append(column)
-    return vectors, tuple(found)
+    return Schema(has_vectors=vectors, state=tuple(found), action=tuple(roles.found["action"]))
 
 
 def _are_vectors(raw: RawTable, holds: dict[str, _Holds]) -> bool:
     if _Holds.FRACTIONS in holds.values() or len(holds) == 1:
         return _Holds.FRACTIONS in holds.values()
-    if set(holds.values()) <= {_Holds.WHOLE_NUMBERS, _Holds.TRUE_OR_FALSE}:
+    numbers = [
+        n for n, kind in holds.items() if kind in (_Holds.WHOLE_NUMBERS, _Holds.TRUE_OR_FALSE)
+    ]
+    # Text that never changes, such as the mission beside an image, has no say.
+    has_text = any(len(raw.distinct(name)[1]) > 1 for name in holds if name not in numbers)
+    if len(numbers) > (_FEW_COLUMNS if has_text else 1):
         return True
     combined = np.zeros(len(raw), dtype=np.int64)
     for name in holds:
@@ -87,17 +96,18 @@ def _are_vectors(raw: RawTable, holds: dict[str, _Holds]) -> bool:
     return len(distinct) > max(_FEW_LABELS, len(raw) / ROWS_PER_LABEL)
 
 
-def _survey(raw: RawTable, name: str, stated: str | None, notes: list[str]) -> _Holds:
+def _holds(raw: RawTable, name: str, stated: str | None, notes: list[str]) -> _Holds:
     if stated == "categorical":
         return _Holds.TEXT
     if raw.is_whole(name) and max(-int(raw.table[name].min()), raw.table[name].max()) <= 2**53:
         return _Holds.WHOLE_NUMBERS
-    if len(raw) > _HEAD:  # measurements show in the first rows, and are slow to list in full
-        head = raw.select(slice(_HEAD))
-        if raw.is_binary(name) and (np.nan_to_num(head.values(name), posinf=0, neginf=0) % 1).any():
+    # Measurements show in the first rows, and are slow to list in full.
+    head = raw.select(slice(_HEAD)) if len(raw) > _HEAD else raw
+    if (np.nan_to_num(values := head.values(name, strict=False), posinf=0, neginf=0) % 1).any():
+        if raw.is_binary(name):
             return _Holds.FRACTIONS
-        if len(head.distinct(name)[1]) > MAX_CODES and head.fractions(name).any():
-            raw = head
+        if MAX_CODES < len(head.distinct(name)[1]) == len(pd.unique(values)):
+            return _Holds.FRACTIONS
     codes, typed = raw.distinct(name)
     text = cells.one_spelling(typed)
     lower = text.str.lower()
@@ -105,50 +115,40 @@ def _survey(raw: RawTable, name: str, stated: str | None, notes: list[str]) -> _
     if is_filled.any() and lower[is_filled].isin(cells.FLAG_WORDS).all():
         is_truth = lower[is_filled].isin(["true", "false"]).all()
         return _Holds.TRUE_OR_FALSE if is_truth else _Holds.YES_OR_NO
-    values, rows = raw.parsed(typed), np.bincount(codes)
-    is_number = np.isfinite(values) | lower.isin(cells.INFINITIES).to_numpy()
-    if rows[is_number].sum() < rows[is_filled].sum() / 2 + is_filled.any() / 2:
+    values = np.empty(len(text))
+    values[codes] = raw.values(name, strict=False)
+    is_word = is_filled & np.isnan(values) & ~lower.isin(cells.INFINITIES).to_numpy()
+    rows = np.bincount(codes)
+    if cells.without_unit(typed)[1] and not is_word.any():
+        return _Holds.AMOUNTS
+    if rows[is_word].sum() >= rows[is_filled].sum() / 2 > 0:
         return _Holds.TEXT
     has_fractions = bool((values[np.isfinite(values)] % 1).any())
-    if not stated and _are_codes(raw, name, text[is_filled], has_fractions, notes):
-        return _Holds.TEXT
-    return _Holds.FRACTIONS if has_fractions else _Holds.WHOLE_NUMBERS
-
-
-def _are_codes(raw: RawTable, name: str, text: Text, has_fractions: bool, notes: list[str]) -> bool:
-    """Whether a column that is mostly numbers would lose something by being read as numbers."""
-    is_few = text.nunique() <= MAX_CODES
+    numbers = _Holds.FRACTIONS if has_fractions else _Holds.WHOLE_NUMBERS
+    if stated:
+        return numbers
     if not has_fractions and text.str.fullmatch("0[0-9]+").any():  # as postal codes are
-        return True
-    plain = text[text.str.fullmatch(r"-?[0-9]+([.,][0-9]+)?")].drop_duplicates()
-    values = pd.Series(raw.parsed(plain), plain.index)
-    if values.duplicated().any():
-        first, second = plain[values == values[values.duplicated()].iloc[0]].iloc[:2]
-        is_code = is_few or not has_fractions
-        reading = (
-            f"it was read as codes; columns.categorical=[{name}] confirms that, and "
-            f"columns.numeric=[{name}] merges them"
-            if is_code
-            else f"they were merged; if they are codes, set columns.categorical=[{name}]"
-        )
-        notes.append(Caution(f"{name} has {first} and {second}, equal as numbers: {reading}"))
-        return is_code
-    if pair := _two_spellings(raw, name):
-        key = f"columns.categorical=[{name}]"
-        notes.append(f"{name} has {pair}, which were read as one; {key} keeps them apart")
-    words = text[np.isnan(raw.parsed(text)) & ~text.str.lower().isin(cells.INFINITIES)]
-    return is_few and not has_fractions and len(words) > 0
+        return _Holds.TEXT
 
-
-def _two_spellings(raw: RawTable, name: str) -> str:
-    """Such as "1 and 1.0", if the column has both."""
-    if raw.table[name].dtype != cells.TEXT:
-        return ""
-    typed = raw.distinct(name)[1].drop_duplicates()
-    spelled = cells.one_spelling(typed)
-    if not (repeated := spelled[spelled.duplicated()]).size:
-        return ""
-    return " and ".join(typed[spelled == repeated.iloc[0]].iloc[:2])
+    # Few values that would lose something as numbers are codes.
+    is_few, keys = is_filled.sum() <= MAX_CODES, f"columns.categorical=[{name}] keeps them apart"
+    is_plain = text.str.fullmatch(r"-?[0-9]+([.,][0-9]+)?")
+    spellings = pd.Series(values, typed)[is_plain.to_numpy() & ~typed.duplicated().to_numpy()]
+    if (twins := spellings[spellings.duplicated(keep=False)].sort_values().index).size:
+        what = f"{name} has {twins[0]} and {twins[1]}, which are equal as numbers"
+        if cells.one_spelling(pd.Series(twins)).nunique() == spellings[twins].nunique():
+            notes.append(f"{what}, and were read as one; {keys}")  # such as 1 and 1.0
+        elif is_few or not has_fractions:
+            notes.append(Caution(f"{what}; {keys}, as here, and columns.numeric merges them"))
+            return _Holds.TEXT
+        else:
+            notes.append(Caution(f"{what}, and were read as one; {keys}"))
+    come_back = rows[is_filled].mean() >= ROWS_PER_LABEL
+    if is_word.any() and (is_few or rows[is_word].sum() > 1) and (come_back or not has_fractions):
+        what = f"{name} has {text[is_word].iloc[0][:40]!r} among its numbers, so it holds codes"
+        notes.append(Caution(f"{what}; columns.categorical=[{name}] confirms that"))
+        return _Holds.TEXT
+    return numbers
 
 
 def _in_a_vector(
@@ -159,35 +159,26 @@ def _in_a_vector(
     stated: str | None,
     goes_on: Flags,
 ) -> StateColumn:
-    name = column.name
-    date_format = None
-    if holds is _Holds.TEXT and stated != "categorical":
-        date_format = raw.date_format(name, *later)
-        if cells.without_unit(raw.distinct(name)[1])[1]:  # amounts such as $5.50 or 12%
-            is_amount = np.isfinite(raw.values(name, strict=False))
-            if (is_amount | raw.blank(name, among_numbers=True)).all():
-                holds = _Holds.FRACTIONS
-    if holds is _Holds.TEXT and not date_format and stated != "numeric":
-        codes, labels = read_labels(raw, [name], [column], needed=False)
-        counts = dict(zip(labels, np.bincount(codes, minlength=len(labels)).tolist(), strict=True))
-        for partner in later:
-            codes, labels = read_labels(raw, [partner], [column], needed=False)
-            counts = dict.fromkeys(labels[np.unique(codes[goes_on])], 0) | counts
-        has_gaps = counts.pop("", 0) > 0
-        categories = tuple(sorted(counts, key=lambda label: (-counts[label], label)))
-        return column.model_copy(update={"categories": categories, "has_gaps": has_gaps})
-    if date_format:
+    name, is_text = column.name, holds is _Holds.TEXT
+    if is_text and stated != "categorical" and (date_format := raw.date_format(name, *later)):
         own = raw.dates(name, date_format)
-        seconds = pd.Series(
-            np.append(own, [raw.dates(n, date_format, goes_on)[goes_on] for n in later])
-        )
+        seconds = np.append(own, [raw.dates(n, date_format, goes_on)[goes_on] for n in later])
         return StateColumn(
             name=name,
             kind="date",
             date_format=date_format,
             has_gaps=bool(np.isnan(own).any()),
-            span=(seconds.min(), seconds.max()),
+            span=(np.nanmin(seconds), np.nanmax(seconds)),
         )
+    if is_text and stated != "numeric":
+        codes, labels = raw.labels(name, False, column.as_typed)
+        counts = dict(zip(labels, np.bincount(codes, minlength=len(labels)).tolist(), strict=True))
+        for partner in later:
+            codes, labels = raw.labels(partner, False, column.as_typed)
+            counts = dict.fromkeys(labels[np.unique(codes[goes_on])], 0) | counts
+        has_gaps = counts.pop("", 0) > 0
+        categories = tuple(sorted(counts, key=lambda label: (-counts[label], label)))
+        return column.model_copy(update={"categories": categories, "has_gaps": has_gaps})
     values = raw.values(name)
     return StateColumn(
         name=name,
@@ -195,40 +186,3 @@ def _in_a_vector(
         is_float32=cells.fits_float32(values),
         has_gaps=bool(np.isnan(values).any()),
     )
-
-
-def _too_close(raw: RawTable, name: str) -> list[str]:
-    """A network works in float32, and sees no gap that is a millionth of the column's range."""
-    if len(pd.unique(raw.table[name].iloc[:1000].astype(cells.TEXT))) > MAX_CODES:
-        return []
-    levels = pd.unique(raw.values(name))
-    levels = np.sort(levels[np.isfinite(levels)])
-    if not 2 < len(levels) <= MAX_CODES or len(raw) < 2 * len(levels):
-        return []
-    gaps = np.diff(levels)
-    # Smaller differences may be rounding, as between 0.1 + 0.2 and 0.3.
-    is_close = (gaps < 1e-6 * np.ptp(levels)) & (gaps >= 1)
-    if not is_close.any():
-        return []
-    first, second = levels[is_close.argmax() :][:2]
-    what = (
-        f"{name} has {first:.15g} and {second:.15g}, which are too close for a model to tell apart"
-    )
-    return [Caution(f"{what}; if they are codes, set columns.categorical=[{name}]")]
-
-
-def describe_kinds(state: Sequence[StateColumn], has_vectors: bool) -> str:
-    """Such as `numbers: age, visits; categories: plan (3)`."""
-    groups = []
-    for kind, title in _TITLES.items():
-        names = [
-            f"{column.name} ({len(column.categories):,})" if column.categories else column.name
-            for column in state
-            if column.kind == kind
-        ]
-        listed = ", ".join(names if len(names) <= 12 else [*names[:10], "...", names[-1]])
-        groups += [f"{title}: {listed}"] if names else []
-    return "; ".join(groups) + ("" if has_vectors or len(state) == 1 else ", joined into one label")
-
-
-_TITLES = {"number": "numbers", "category": "categories", "flag": "flags", "date": "dates"}

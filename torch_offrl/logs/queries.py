@@ -1,5 +1,6 @@
 """Rows that a policy is asked about, read as its log was."""
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,12 @@ from numpy.typing import NDArray
 
 from torch_offrl.logs.actions import action_sets
 from torch_offrl.logs.cells import Flags
-from torch_offrl.logs.columns import Columns, Roles, check_state_columns, find_roles
+from torch_offrl.logs.columns import Columns, Roles, as_learned, find_roles
 from torch_offrl.logs.episodes import episode_ids
 from torch_offrl.logs.formats import MinariDataset, open_table
 from torch_offrl.logs.raw_table import Labels, RawTable
 from torch_offrl.logs.schema import Schema, StateColumn
-from torch_offrl.logs.states import UNSEEN, read_labels, read_vectors
+from torch_offrl.logs.states import MISSING, NEW, irregular, read_labels, read_vectors
 from torch_offrl.logs.steps import steps_to_predict
 from torch_offrl.randomness import Floats, Ints
 
@@ -48,33 +49,38 @@ class Query:
         """[N, A], if the rows say."""
         if not (column := self.roles.one("available")):
             return None
-        codes, sets = action_sets(self.raw, column)
+        codes, sets = action_sets(self.raw, column, actions)
         unknown = np.array([bool(chosen - set(actions)) for chosen in sets])
         self.raw.refuse(unknown[codes], column, "names an action that the policy does not know")
-        masks: Flags = np.array([[action in chosen for action in actions] for chosen in sets])[
-            codes
-        ]
-        return masks
+        masks = np.array([[action in chosen for action in actions] for chosen in sets])
+        self.raw.refuse(masks[codes].sum(1) == 0, column, "names no action")
+        return masks[codes]
 
 
 def read_query(
-    states: Any, columns: Columns, schema: Schema, horizon: int | None, step: int | None
+    states: Any,
+    columns: Columns,
+    schema: Schema,
+    horizon: int | None,
+    step: int | None,
+    keep_gaps: bool = True,
 ) -> Query:
-    """From a table of any kind, or a list or an array of states. `step` overrules a column."""
+    """From a table of any kind, or a list or an array of states. `step` overrules a column.
+
+    `keep_gaps` refuses an empty row, where each input row must get its output row.
+    """
     is_table = isinstance(states, str | os.PathLike | pd.DataFrame | Mapping | MinariDataset)
     is_named = is_table or (isinstance(states, list) and any(isinstance(s, dict) for s in states))
-    named = Columns(**columns.model_dump(include={"episode", "step", "state", "available"}))
-    # Each input row must get its output row, so an empty one is not skipped.
-    raw = open_table(states if is_table else {"state": states}, named, schema, keep_gaps=True)
+    keys = {"episode", "step", "state", "available", "unit", "ignore"}
+    named = Columns(**columns.model_dump(include=keys))
+    raw = open_table(states if is_table else {"state": states}, named, schema, keep_gaps)
     roles = find_roles(raw, named, ["state"], True, schema if is_named else None)
-    learned = [column.name for column in schema.state]
-    check_state_columns(raw.source, roles.found["state"], learned, is_named=False)
+    as_learned(roles.found["state"], schema, raw.source, is_named=False)
     first = schema.clock.first_step
     steps = np.full(len(raw), 0 if step is None else step - first)
     if horizon and step is None and (column := roles.one("step")):
         episode = episode_ids(raw, roles) if schema.clock.is_time else None
-        codes = episode.codes if episode else None
-        steps = steps_to_predict(raw, column, codes, schema.clock, horizon)
+        steps = steps_to_predict(raw, column, episode, schema.clock, horizon)
     if horizon and (wrong := (steps < 0) | (steps >= horizon)).any():
         raw.fail(int(wrong.argmax()), f"the step must be from {first} to {horizon - 1 + first}")
     return Query(raw, roles, schema, steps)
@@ -82,21 +88,14 @@ def read_query(
 
 def unfamiliar(vectors: Floats, columns: Sequence[StateColumn]) -> Flags:
     """[N] which raw vectors have a category, or a gap in a column, that the log never had."""
-    is_category = np.array([column.kind == "category" for column in columns])
-    is_whole = np.array([not column.has_gaps for column in columns])
-    found: Flags = ((vectors == UNSEEN) & is_category | np.isnan(vectors) & is_whole).any(1)
-    return found
+    cells = irregular(vectors, columns)
+    return np.asarray((cells[NEW] | cells[MISSING] & [not c.has_gaps for c in columns]).any(1))
 
 
 def vector_notes(vectors: Floats, columns: Sequence[StateColumn]) -> NDArray[np.object_]:
     """[N] what had to be filled in or held back in each row, or an empty text."""
-    notes = np.full(len(vectors), "", dtype=object)
-    for values, column in zip(vectors.T, columns, strict=True):
-        first, last = column.span or (-np.inf, np.inf)
-        for rows, what in (
-            (np.isnan(values), "is missing"),
-            ((values == UNSEEN) & (column.kind == "category"), "is a new category"),
-            ((values < first) | (values > last), "is outside the log's dates"),
-        ):
-            notes[rows] += np.where(notes[rows] == "", "", "; ") + f"{column.name} {what}"
+    notes, cells = np.full(len(vectors), "", dtype=object), irregular(vectors, columns)
+    for (place, column), what in itertools.product(enumerate(columns), cells):
+        rows = cells[what][:, place]
+        notes[rows] += np.where(notes[rows] == "", "", "; ") + f"{column.name} {what}"
     return notes

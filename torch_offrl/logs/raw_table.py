@@ -33,23 +33,21 @@ class RawTable:
     Attributes:
         source: What to call it in messages.
         unit: What the table's index counts, such as lines of a file.
-        has_decimal_commas: Whether 1,234 is known to be a little over one.
-        points_mark_thousands: Whether 1.234 is known to be over a thousand.
+        decimal: The decimal mark, if it is known. Otherwise each column must show its own.
         has_row_order: Whether the rows are in the order in which they were written.
     """
 
     table: pd.DataFrame
     source: str
     unit: str = "row"
-    has_decimal_commas: bool = False
-    points_mark_thousands: bool = False
+    decimal: str = ""
     has_row_order: bool = True
     _distinct: dict[str, tuple[NDArray[Any], Text]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.table)
 
-    def select(self, rows: Flags | slice) -> "RawTable":
+    def select(self, rows: Flags | Ints | slice) -> "RawTable":
         return dataclasses.replace(self, table=self.table.iloc[rows])
 
     def place(self, row: int) -> str:
@@ -73,7 +71,7 @@ class RawTable:
             values = self.table[column]
             if values.dtype == object:  # 1 and True are equal there, and a list has no hash
                 values = cells.as_text(values)
-            codes, found = _factorized(values)
+            codes, found = pd.factorize(values, use_na_sentinel=False)
             small = codes.astype(np.min_scalar_type(-len(found) - 1), copy=False)
             self._distinct[column] = small, cells.as_text(found)
         return self._distinct[column]
@@ -99,29 +97,45 @@ class RawTable:
         return is_blank
 
     def values(self, column: str, strict: bool = True) -> Floats:
-        """NaN where a cell is not a number or a flag. If `strict`, 1,250 may be refused."""
+        """NaN where a cell is not a number or a flag. If `strict`, unclear marks are refused."""
         if (plain := self._plain_numbers(column)) is not None:
             return plain
         codes, typed = self.distinct(column)
         text, unit = cells.without_unit(typed)
-        if strict and not self.has_decimal_commas:
-            reason = "could be thousands or a decimal; write it without the comma"
-            self.refuse(cells.has_unclear_comma(text)[codes], column, reason)
-        values = self.parsed(text.str.lower().replace(cells.FLAG_WORDS))
+        words = text.str.lower().replace(cells.FLAG_WORDS)
+        if strict:
+            values = cells.parse_numbers(words, self.decimal or self._decimal_mark(column, text))
+        else:
+            values = np.fmin(
+                *(cells.parse_numbers(words, mark) for mark in self.decimal * 2 or ".,")
+            )
         parsed: Floats = np.where((text != typed) & (unit == "%"), values / 100, values)[codes]
         return parsed
 
-    def parsed(self, text: Text) -> Floats:
-        return cells.parse_numbers(
-            cells.without_points(text) if self.points_mark_thousands else text
-        )
+    def _decimal_mark(self, column: str, text: Text) -> str:
+        """1.250 is over a thousand only if a cell such as 1.250,5 shows thousands to be marked."""
+        codes = self.distinct(column)[0]
+        points, commas, unclear = cells.decimal_marks(text)
+        mark, other = ",." if commas.any() else ".,"
+        is_shown = (text[points | commas].str.count("[.,]") > 1).any()
+        doubtful = unclear & text.str.contains(other, regex=False).to_numpy() & ~is_shown
+        key = "write them alike, or set columns.decimal=point or comma"
+        if commas.any() and (rival := points | doubtful).any():
+            reason = f"has a decimal comma, and {text[rival].iloc[0]!r} has a point; {key}"
+            self.refuse(commas[codes], column, reason)
+        reason = "could be thousands or a decimal; set columns.decimal=point or comma"
+        self.refuse(doubtful[codes], column, reason)
+        return mark
 
-    def numbers(self, column: str, needed: Flags | bool = True, gaps: bool = False) -> Floats:
+    def numbers(
+        self, column: str, needed: Flags | bool = True, gaps: bool = False, advice: str = ""
+    ) -> Floats:
         """Finite numbers, and NaN for `gaps`. Rows that are not `needed` may hold anything."""
         values = self.values(column)
         if (wrong := ~(np.abs(values) <= _LARGEST)).any():
             excused = self.blank(column, among_numbers=True) if gaps else False
-            self.refuse(wrong & needed & ~np.asarray(excused), column, "is not a finite number")
+            reason = f"is not a finite number{advice}"
+            self.refuse(wrong & needed & ~np.asarray(excused), column, reason)
             values = np.where(wrong, np.nan, values)
         return values
 
@@ -173,22 +187,13 @@ class RawTable:
         merged, names = pd.factorize(text)
         return Labels(merged[codes], names.to_numpy(dtype=object))
 
-    def fractions(self, column: str) -> Flags:
-        """Which rows hold a number that is not whole, if the column is mostly numbers."""
-        codes, text = self.distinct(column)
-        values = self.parsed(text)
-        is_number = np.isfinite(values)
-        is_fraction = is_number & (values != values.round())
-        fractional: Flags = is_fraction[codes]
-        return fractional & (is_number[codes].mean() > 0.5) if is_fraction.any() else fractional
-
     def _plain_numbers(self, column: str) -> Floats | None:
         """The quick way, for a column in which every cell is empty or as a program prints it."""
         values = self.table[column]
         if self.is_binary(column):
             binary: Floats = values.to_numpy(dtype=float, na_value=np.nan)
             return binary
-        if not isinstance(values.dtype, pd.StringDtype) or self.points_mark_thousands:
+        if not isinstance(values.dtype, pd.StringDtype) or self.decimal == ",":
             return None
         text = pa.array(values)
         if pc.any(is_empty := pc.equal(text, "")).as_py():
@@ -199,16 +204,3 @@ class RawTable:
         except pa.ArrowInvalid:
             return None
         return parsed
-
-
-def _factorized(values: "pd.Series[Any]") -> tuple[NDArray[Any], Any]:
-    """Integers that lie close together are numbered in order, by a table, which beats hashing."""
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):
-        array = values.to_numpy()
-        if array.min() >= 0 and (top := int(array.max())) < 2 * len(array):
-            is_present = np.zeros(top + 1, dtype=bool)
-            is_present[array] = True
-            found = np.flatnonzero(is_present)
-            places = (is_present.cumsum() - 1).astype(np.min_scalar_type(-len(found) - 1))
-            return places[array], found
-    return pd.factorize(values, use_na_sentinel=False)

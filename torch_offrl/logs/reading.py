@@ -1,116 +1,34 @@
-"""A user's log, checked and numbered. docs/logs.md states the rules."""
+"""From a user's file to a `Log`: bytes to a table, the table to episodes, and then the audit.
 
+docs/logs.md states the rules.
+"""
+
+import dataclasses
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow
-from numpy.typing import NDArray
 
 from torch_offrl.errors import Caution, InputError
-from torch_offrl.logs import episodes, gaps, resets
-from torch_offrl.logs.actions import number_actions
-from torch_offrl.logs.cells import Flags, fits_float32, normalized
-from torch_offrl.logs.columns import Columns, Roles
-from torch_offrl.logs.encoder import StateEncoder
-from torch_offrl.logs.end_states import unmarked_ends
+from torch_offrl.logs import gaps, resets
+from torch_offrl.logs.actions import action_kind, read_actions, read_available
+from torch_offrl.logs.audit import audit
+from torch_offrl.logs.cells import Flags, fits_float32, listed, normalized
+from torch_offrl.logs.columns import Columns, Roles, find_roles
+from torch_offrl.logs.end_states import ended_at, unmarked_ends
+from torch_offrl.logs.episodes import OrderedRows, Timeline, ordered_rows, read_timeline
 from torch_offrl.logs.formats import TableSource, open_table
-from torch_offrl.logs.kinds import describe_kinds
+from torch_offrl.logs.identifiers import without_identifiers
+from torch_offrl.logs.kinds import declared, infer_schema
+from torch_offrl.logs.log import Log as Log
 from torch_offrl.logs.raw_table import RawTable
+from torch_offrl.logs.repairs import repaired
 from torch_offrl.logs.schema import Schema
-from torch_offrl.logs.sifting import Sifting
-from torch_offrl.logs.states import UNSEEN, States
+from torch_offrl.logs.states import States, irregular, number_states
+from torch_offrl.logs.unused import check_unused, groupings, times
 from torch_offrl.randomness import Floats, Ints
-
-
-@dataclass(frozen=True, eq=False)
-class Log:
-    """Arrays [N] with a row per logged step. States and actions are numbered in sorted order.
-
-    Attributes:
-        states: [S] labels, or [S, k] raw vectors, which `encoder` turns into `features`.
-        actions: [A] labels.
-        next_state: -1 on a terminated row, and where it is not known.
-        is_first: The rows that episodes start from.
-        kind: "episodes", "transitions" if rows stand alone, or "bandit".
-        available: [S, A], if the log says.
-        propensity: The chance that the logger gave to the logged action, if the log says.
-        places: The line or row of the source that each row came from.
-        source_rows: Each row's place among the table's, some of which may not have been steps.
-        notes: What was assumed or left out.
-    """
-
-    source: str
-    kind: str
-    roles: Roles
-    schema: Schema
-    states: NDArray[Any]
-    actions: NDArray[np.object_]
-    episode: Ints
-    step: Ints
-    is_first: Flags
-    state: Ints
-    action: Ints
-    reward: Floats
-    next_state: Ints
-    terminated: Flags
-    available: Flags | None
-    propensity: Floats | None
-    places: RawTable
-    source_rows: Ints | slice
-    notes: tuple[str, ...]
-
-    @property
-    def has_vectors(self) -> bool:
-        return self.states.ndim == 2
-
-    @property
-    def state_columns(self) -> tuple[str, ...]:
-        return tuple(self.roles.found["state"])
-
-    @cached_property
-    def encoder(self) -> StateEncoder:
-        return StateEncoder(self.schema.state, self.states)
-
-    @property
-    def features(self) -> Floats:
-        """[S, d] the vectors as plain, standardized numbers."""
-        return self.encoder.encode(self.states)
-
-    @property
-    def episodes(self) -> int:
-        return int(self.episode.max()) + 1
-
-    @property
-    def usable(self) -> Flags:
-        """The rows that have a regression target."""
-        return self.terminated | (self.next_state >= 0)
-
-    @property
-    def warnings(self) -> list[str]:
-        """The notes that the user should act on."""
-        return [note for note in self.notes if isinstance(note, Caution)]
-
-    def describe(self) -> list[str]:
-        """What was understood, as lines for people."""
-        shape = {
-            "episodes": f"in {self.episodes:,} episodes",
-            "transitions": "read as separate transitions",
-            "bandit": "read as a bandit: one decision each",
-        }[self.kind]
-        states = f"vectors of {self.states.shape[-1]} columns" if self.has_vectors else "labels"
-        actions = ", ".join(self.actions[:10]) + (", ..." if len(self.actions) > 10 else "")
-        return [
-            f"rows: {len(self.step):,}, {shape}; {self.terminated.sum():,} terminated",
-            f"states: {np.count_nonzero(np.bincount(self.state)):,} distinct {states}",
-            f"state columns: {describe_kinds(self.schema.state, self.has_vectors)}",
-            f"actions: {len(self.actions):,} ({actions})",
-            *(f"{'warning' if isinstance(n, Caution) else 'note'}: {n}" for n in self.notes),
-        ]
 
 
 def read_log(
@@ -129,194 +47,184 @@ def read_log(
     """
     try:
         raw = open_table(source, columns, schema)
-        log = _Reader(raw, columns, vectors, schema).log(actions)
+        log, header = _from_table(raw, columns, vectors, actions, schema), list(raw.table.columns)
+        del raw
+        pyarrow.default_memory_pool().release_unused()  # the text was several times the numbers
+        audit(log, columns, header)
     except MemoryError:
         name = source if isinstance(source, str) else "the log"
         raise InputError(f"reading {name} needs more memory than is allowed here") from None
-    del raw
-    pyarrow.default_memory_pool().release_unused()  # the text was several times the numbers
     return log
 
 
-class _Reader(Sifting):
-    """The second pass: episodes, successors, actions and rewards."""
+def _from_table(
+    raw: RawTable,
+    columns: Columns,
+    vectors: bool | None,
+    known_actions: Sequence[str],
+    learned: Schema | None,
+) -> Log:
+    # Which columns count, and in which order the rows happened.
+    notes: list[str] = []
+    roles = find_roles(raw, columns, ("state", "action", "reward"), schema=learned)
+    stated = {} if learned else declared(raw, columns, roles)
+    rows, identifiers = ordered_rows(raw, roles, columns, notes), tuple[str, ...]()
+    if not learned:
+        roles, identifiers = without_identifiers(rows.raw, roles, rows.run, stated, notes)
+    if columns.terminal_states:
+        rows = ended_at(rows, roles, columns.terminal_states, not learned, notes)
+    rows = repaired(rows, roles, columns, notes)
 
-    def log(self, known_actions: Sequence[str]) -> Log:
-        moves, roles, notes = self.moves, self.roles, self.notes + self.kind_notes
-        raw, states, terminated, truncated = (
-            moves.raw,
-            moves.states,
-            moves.terminated,
-            moves.truncated,
+    # States are read afresh after rows are left out, so that those leave no trace in them.
+    def states_of(rows: OrderedRows) -> States:
+        goes_on = ~rows.terminated
+        schema = learned or infer_schema(rows.raw, roles, stated, vectors, goes_on, notes)
+        return number_states(rows.raw, roles, schema, goes_on)
+
+    rows, states = resets.only_steps(rows, states_of, roles, columns, notes)
+    raw, notes = rows.raw, notes + check_unused(rows, roles, columns)
+    reward = _rounded(raw.numbers(roles.objective), states)
+    timeline = read_timeline(rows, roles, states, notes)
+    terminated = _terminated(rows, timeline, states, roles, notes)
+    next_state = _successors(rows, timeline, states, terminated, roles, notes)
+    ends = unmarked_ends(states, next_state, terminated, rows.truncated)
+    next_state[resets.reset_successors(rows, states, timeline, columns, notes)] = -1
+    if not (terminated | (next_state >= 0)).any():
+        raise InputError(f"{raw.source}: no row is terminated or has a successor")
+    states = dataclasses.replace(states, next_state=next_state)
+
+    kind = (
+        learned.action_kind if learned else action_kind(raw, roles.found["action"], stated, notes)
+    )
+    actions, action = read_actions(raw, roles, kind, known_actions)
+    is_continuous = kind == "continuous"
+    if learned and is_continuous and actions.shape[1] != len(learned.action):
+        raise InputError(
+            f"{raw.source} has {actions.shape[1]} action columns, and the policy's actions have "
+            f"{len(learned.action)} ({listed(learned.action)})"
         )
-        reward = self._rounded(raw.numbers(self.objective))
-        endings, kind = (terminated, truncated), "episodes"
-        timeline = episodes.read_timeline(raw, roles, moves.sequence, states, endings, notes)
-        if timeline is None:
-            timeline = episodes.separate_rows(moves.sequence)
-            kind = "transitions" if moves.has_next_states else "bandit"
-        elif timeline.is_last.all() and not moves.has_next_states and not truncated.any():
-            kind = "bandit"
-        if not any(map(roles.one, episodes.ENDINGS)) and kind == "episodes":
-            terminated = self._assumed_endings(timeline, notes)
-        terminated = terminated | (kind == "bandit")
-        next_state = self._successors(timeline, kind, terminated, notes)
-        stated = self.stated if self.given is None else self._codes_among(known_actions)
-        actions, action, available = number_actions(raw, roles, stated, states, known_actions)
-        if states.has_vectors and np.isnan(states.table).any():
-            outcomes = gaps.Outcomes(action, reward, terminated, timeline.following)
-            states = States(states.table, states.state, next_state)
-            states, available = self._filled(states, available, timeline, outcomes, notes)
-            next_state = states.next_state
-        notes += _lookalikes("actions", actions)
-        notes += _gap_notes(raw, self.schema, states) if states.has_vectors else []
-        for column in self.schema.state:
-            notes += _lookalikes(f"values of {column.name}", np.array(column.categories, object))
-        notes += [] if states.has_vectors else _lookalikes("states", states.table)
-        return Log(
-            source=raw.source,
-            kind=kind,
-            roles=roles,
-            schema=self.schema.model_copy(update={"clock": timeline.clock}),
-            states=states.table,
-            actions=actions,
-            episode=timeline.episode,
-            step=timeline.step,
-            is_first=timeline.is_first,
-            state=states.state,
-            action=action,
-            reward=0.0 - reward if roles.one("cost") else reward,
-            next_state=next_state,
-            terminated=terminated,
-            available=available,
-            propensity=self._propensities(),
-            places=RawTable(pd.DataFrame(index=raw.table.index), raw.source, raw.unit),
-            source_rows=self.source_rows,
-            notes=tuple(notes),
-        )
-
-    def _filled(
-        self,
-        states: States,
-        available: Flags | None,
-        timeline: episodes.Timeline,
-        outcomes: gaps.Outcomes,
-        notes: list[str],
-    ) -> tuple[States, Flags | None]:
-        """Also settles how the schema treats gaps, unless it is a policy's."""
-        may_carry = self.columns.carry_forward is not False
-        if self.given is None:
-            columns = gaps.treated(self.schema.state, states, outcomes, may_carry)
-            self.schema = self.schema.model_copy(update={"state": columns})
-        names = [column.name for column in self.schema.state if column.carried]
-        if not (names and may_carry):
-            return states, available
-        whole = gaps.filled(self.schema.state, states, self.moves.sequence.order, timeline.episode)
-        if available is not None:
-            offers = available[states.state]
-            available = np.ones((len(whole.table), offers.shape[1]), dtype=bool)
-            available[whole.state] = False
-            np.logical_or.at(available, whole.state, offers)
-        notes.append(
-            f"gaps in {', '.join(names[:10])} were filled from the same episode, which predict "
-            f"does not do; columns.carry_forward=false keeps them"
-        )
-        return whole, available
-
-    def _codes_among(self, actions: Sequence[str]) -> dict[str, str]:
-        """A policy whose actions have fractions was told that they are fixed levels."""
-        has_points = any("." in action or "," in action for action in actions)
-        return dict.fromkeys(self.roles.found["action"] * has_points, "categorical")
-
-    def _rounded(self, values: Floats) -> Floats:
-        """With vectors, numbers are rounded as the states are, so that every format agrees."""
-        rounds = self.schema.has_vectors and fits_float32(values)
-        return values.astype(np.float32).astype(float) if rounds else values
-
-    def _assumed_endings(self, timeline: episodes.Timeline, notes: list[str]) -> Flags:
-        moves = self.moves
-        if self.columns.terminal_states or moves.terminated.any():
-            return moves.terminated
-        reading = "truncated if it has a next state, else as " * moves.has_next_states
-        notes.append(
-            f"no column marks endings: an episode's last row was read as {reading}terminated"
-        )
-        return timeline.is_last & (moves.states.next_state < 0)
-
-    def _successors(
-        self, timeline: episodes.Timeline, kind: str, terminated: Flags, notes: list[str]
-    ) -> Ints:
-        moves = self.moves
-        raw, states, truncated = moves.raw, moves.states, moves.truncated
-        next_state = np.where(terminated, -1, states.next_state)
-        has_next, goes_on = next_state >= 0, timeline.following >= 0
-        successor = states.state[timeline.following]
-        if moves.has_next_states:
-            differs = has_next & goes_on & (next_state != successor)
-            differs[differs] = ~states.agree(next_state[differs], successor[differs])
-            odd = {
-                "rows have a next state that is not the state of the next step": differs,
-                "rows had no next state, and got the state of the next step": ~has_next & goes_on,
-            }
-            notes += [raw.counted(rows, what) for what, rows in odd.items() if rows.any()]
-        np.copyto(next_state, successor, where=goes_on & ~has_next)
-        lost = ~terminated & (next_state < 0)
-        if kind == "transitions" and (blank := lost & ~truncated).any():
-            advice = "if a blank one ends an episode, set terminal_states=['']"
-            what = raw.counted(blank, "rows had no successor and were left out")
-            notes.append(Caution(f"{what}; {advice}"))
-            lost &= truncated
-        notes += _left_out(raw, lost, truncated, timeline)
-        cut = has_next & (truncated | (timeline.is_last & (kind == "episodes")))
-        is_first = timeline.is_first if kind == "episodes" else None
-        ends = unmarked_ends(states, next_state, terminated, truncated)
-        next_state[resets.reset_successors(moves, cut, is_first, self.columns, notes)] = -1
-        if not (terminated | (next_state >= 0)).any():
-            raise InputError(f"{raw.source}: no row is terminated or has a successor")
-        notes += ends
-        return next_state
-
-    def _propensities(self) -> Floats | None:
-        raw, column = self.moves.raw, self.roles.one("propensity")
-        if column is None or (not self.columns.propensity and np.isnan(raw.values(column)).all()):
-            return None
-        chances, reason = self._rounded(raw.numbers(column)), "is not a probability in (0, 1]"
-        if normalized(column) == "action_logp":
-            chances, reason = np.exp(chances.clip(max=1)), "is not the logarithm of a probability"
-        raw.refuse((chances <= 0) | (chances > 1 + 1e-6), column, reason)
-        return chances.clip(max=1)
+    labels = [] if is_continuous else list(actions)
+    if states.has_vectors and np.isnan(states.table).any():
+        may_carry = columns.carry_forward is not False
+        outcomes = np.stack([reward, terminated, np.roll(reward, -1) * timeline.leads_on], 1)
+        if not learned:
+            choice = action * 4 // len(actions) if is_continuous else action  # its quartile
+            states = gaps.treated(states, choice, outcomes, timeline.leads_on, may_carry)
+        states = gaps.filled(states, timeline.episode, notes) if may_carry else states
+    notes += [*ends, *_remarks(raw, states, labels)]
+    known: dict[str, object] = {"clock": timeline.clock, "action_kind": kind}
+    known |= {} if learned else {"identifiers": identifiers}
+    return Log(
+        source=raw.source,
+        kind=timeline.kind,
+        roles=roles,
+        schema=states.schema.model_copy(update=known),
+        states=states.table,
+        actions=actions,
+        episode=timeline.episode,
+        step=timeline.step,
+        is_first=timeline.is_first,
+        state=states.state,
+        action=action,
+        reward=0.0 - reward if roles.one("cost") else reward,
+        next_state=states.next_state,
+        terminated=terminated,
+        available=read_available(raw, roles, labels, action, states),
+        propensity=_propensities(raw, roles, columns, states, is_continuous),
+        weight=_weights(raw, column) if (column := roles.one("weight")) else None,
+        unit=raw.labels(column, needed=False).codes if (column := roles.one("unit")) else None,
+        places=RawTable(pd.DataFrame(index=raw.table.index), raw.source, raw.unit),
+        source_rows=rows.source_rows,
+        notes=tuple(dict.fromkeys(notes)),
+        times=times(rows, roles),
+        groupings=groupings(raw, roles),
+    )
 
 
-def _left_out(
-    raw: RawTable, lost: Flags, truncated: Flags, timeline: episodes.Timeline
-) -> list[str]:
-    kinds = {
-        "truncated rows": lost & truncated,
-        "rows at the end of an episode": lost & ~truncated & timeline.is_last,
-        "rows before a gap in the steps": lost & ~truncated & ~timeline.is_last,
-    }
-    fate = "had no successor and were left out"
-    return [
-        Caution(raw.counted(rows, f"{kind} {fate}")) for kind, rows in kinds.items() if rows.any()
-    ]
+def _terminated(
+    rows: OrderedRows, timeline: Timeline, states: States, roles: Roles, notes: list[str]
+) -> Flags:
+    """Where nothing marks endings, an episode that shows no next state has ended."""
+    if timeline.kind != "episodes" or rows.marks_endings or rows.terminated.any():
+        return rows.terminated | (timeline.kind == "bandit")
+    reading = "truncated if it has a next state, else as " * bool(roles.one("next_state"))
+    notes.append(f"no column marks endings: an episode's last row was read as {reading}terminated")
+    return timeline.is_last & (states.next_state < 0)
 
 
-def _gap_notes(raw: RawTable, schema: Schema, states: States) -> list[str]:
-    is_category = np.array([column.kind == "category" for column in schema.state])
-    names, notes = np.array([column.name for column in schema.state]), []
-    for what, cells in (
-        ("lack a value in {}, which is filled with the average", np.isnan(states.table)),
-        ("have a category in {} that the policy never saw", (states.table == UNSEEN) & is_category),
-    ):
-        if (rows := cells.any(1)[states.state]).any():
-            listed = ", ".join(names[cells.any(0)][:10])
-            notes.append(Caution(raw.counted(rows, f"rows {what.replace('{}', listed)}")))
-    return list(notes)
+def _successors(
+    rows: OrderedRows,
+    timeline: Timeline,
+    states: States,
+    terminated: Flags,
+    roles: Roles,
+    notes: list[str],
+) -> Ints:
+    """Each row's next state as logged, or else the state of its next step, or else -1."""
+    next_state, below = np.where(terminated, -1, states.next_state), np.roll(states.state, -1)
+    raw, is_logged, leads_on = rows.raw, next_state >= 0, timeline.leads_on
+    if roles.one("next_state"):
+        differs = is_logged & leads_on & ~states.agree(next_state, below)
+        odd = {
+            "rows have a next state that is not the state of the next step": differs,
+            "rows had no next state, and got the state of the next step": ~is_logged & leads_on,
+        }
+        notes += [raw.counted(marked, what) for what, marked in odd.items() if marked.any()]
+    np.copyto(next_state, below, where=leads_on & ~is_logged)
+    lost, fate = ~terminated & (next_state < 0), "had no successor and were left out"
+    uncut = lost & ~rows.truncated
+    kinds = {f"truncated rows {fate}": lost & rows.truncated}
+    if timeline.kind == "transitions":
+        kinds[f"rows {fate}; if a blank one ends an episode, set terminal_states=['']"] = uncut
+    else:
+        kinds[f"rows at the end of an episode {fate}"] = uncut & timeline.is_last
+        kinds[f"rows before a gap in the steps {fate}"] = uncut & ~timeline.is_last
+    notes += [Caution(raw.counted(mask, what)) for what, mask in kinds.items() if mask.any()]
+    return next_state
 
 
-def _lookalikes(kind: str, labels: NDArray[np.object_]) -> list[str]:
-    folded = pd.Series([unicodedata.normalize("NFKC", n).casefold().rstrip(".") for n in labels])
-    if not (repeated := folded[folded.duplicated()]).size:
-        return []
-    first, second = labels[(folded == repeated.iloc[0]).to_numpy()][:2]
-    return [f"the {kind} {first!r} and {second!r} look alike, and were kept apart"]
+def _rounded(values: Floats, states: States) -> Floats:
+    """With vectors, numbers are rounded as the states are, so that every format agrees."""
+    rounds = states.has_vectors and fits_float32(values)
+    return values.astype(np.float32).astype(float) if rounds else values
+
+
+def _weights(raw: RawTable, column: str) -> Floats:
+    weights = raw.numbers(column)
+    raw.refuse(weights <= 0, column, "is not a positive weight")
+    return weights
+
+
+def _propensities(
+    raw: RawTable, roles: Roles, columns: Columns, states: States, are_densities: bool
+) -> Floats | None:
+    column = roles.one("propensity")
+    if column is None or (not columns.propensity and np.isnan(raw.values(column)).all()):
+        return None
+    # ReAgent writes null where the logger had no choice.
+    logged = np.nan_to_num(raw.numbers(column, gaps=roles.one("episode") == "mdp_id"), nan=1)
+    chances, most = _rounded(logged, states), np.inf if are_densities else 1
+    reason = "is not a positive density" if are_densities else "is not a probability in (0, 1]"
+    if normalized(column) == "action_logp":
+        chances, reason = np.exp(chances.clip(max=500)), "is not the logarithm of a probability"
+    raw.refuse((chances <= 0) | (chances > most + 1e-6), column, reason)
+    return chances.clip(max=most)
+
+
+def _remarks(raw: RawTable, states: States, actions: list[str]) -> list[str]:
+    """On cells that a model gets the average for, and on labels that look alike."""
+    columns, notes = states.schema.state, list[str]()
+    for what, cells in irregular(states.table, columns).items() if states.has_vectors else ():
+        if "dates" not in what and (rows := np.asarray(cells.any(1))[states.state]).any():
+            names = listed(columns[place].name for place in np.flatnonzero(cells.any(0)))
+            fate = f"rows have a value in {names} that {what}, and is filled with the average"
+            notes.append(Caution(raw.counted(rows, fate)))
+    groups = {"actions": actions, "states": [] if states.has_vectors else list(states.table)}
+    for kind, labels in (groups | {f"values of {c.name}": c.categories for c in columns}).items():
+        seen: dict[str, str] = {}
+        for label in labels:
+            plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+            if (first := seen.setdefault(plain, label)) != label:
+                notes.append(f"the {kind} {first!r} and {label!r} look alike, and were kept apart")
+                break
+    return notes

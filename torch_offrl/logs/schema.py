@@ -5,6 +5,7 @@ from typing import Literal
 from torch_offrl.settings import Settings
 
 ACTION_JOINER = " + "
+ActionKind = Literal["labels", "levels", "continuous"]
 
 
 class StateColumn(Settings):
@@ -48,9 +49,16 @@ class Clock(Settings):
 
 
 class Schema(Settings):
-    """States are vectors, or else labels, to which every column contributes its text."""
+    """States are vectors, or else labels, to which every column contributes its text.
+
+    Attributes:
+        action_kind: "levels" are labels too, but 0.5 and 0.50 are then the same one.
+        identifiers: The columns that were taken out of the state and the next state.
+    """
 
     has_vectors: bool
     state: tuple[StateColumn, ...]
     action: tuple[str, ...] = ()
+    action_kind: ActionKind = "labels"
     clock: Clock = Clock()
+    identifiers: tuple[str, ...] = ()

@@ -10,13 +10,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from torch_offrl.errors import InputError
-from torch_offrl.logs.cells import Flags, are_integers
+from torch_offrl.logs.cells import Flags, are_integers, places_in
 from torch_offrl.logs.columns import LABEL_JOINER, Roles
 from torch_offrl.logs.raw_table import Labels, RawTable
-from torch_offrl.logs.schema import StateColumn
+from torch_offrl.logs.schema import Schema, StateColumn
 from torch_offrl.randomness import Floats, Ints
 
 UNSEEN = -1  # in a vector, a category that the schema lacks
+MISSING, NEW = "is missing", "is a new category"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class States:
     where the row is terminated and the state is not seen elsewhere.
     """
 
+    schema: Schema
     table: NDArray[Any]
     state: Ints
     next_state: Ints
@@ -34,6 +36,9 @@ class States:
     @property
     def has_vectors(self) -> bool:
         return self.table.ndim == 2
+
+    def select(self, rows: Ints) -> "States":
+        return States(self.schema, self.table, self.state[rows], self.next_state[rows])
 
     def agree(self, first: Ints, second: Ints) -> Flags:
         """Whether two lists of states could be the same, given that a gap could be anything."""
@@ -46,20 +51,9 @@ class States:
             same[unsure] = could_be
         return same
 
-    def distance(self, first: Ints, second: Ints) -> Floats:
-        """For vectors, the mean difference over the columns, in units of their spread."""
-        steps = np.abs(self.table[first] - self.table[second]) / self._spread
-        mean: Floats = np.nansum(steps, 1) / np.isfinite(steps).sum(1).clip(min=1)
-        return mean
-
     @cached_property
     def _has_gaps(self) -> bool:
         return bool(np.isnan(self.table).any())
-
-    @cached_property
-    def _spread(self) -> Floats:
-        spread = pd.DataFrame(self.table[:: 1 + len(self.table) // 10_000]).std().to_numpy()
-        return np.where(spread > 0, spread, 1)
 
 
 def read_labels(
@@ -89,14 +83,12 @@ def read_column(raw: RawTable, name: str, column: StateColumn, needed: Flags | b
     """[N] a number, a flag as 0 or 1, a date in seconds, or a category's place; NaN for a gap."""
     if column.kind == "category":
         codes, labels = raw.labels(name, False, column.as_typed)
-        places = pd.Index(column.categories, dtype=object).get_indexer(
-            pd.Index(labels, dtype=object)
-        )
-        coded: Floats = np.where(labels == "", np.nan, places)[codes]
+        coded: Floats = np.where(labels == "", np.nan, places_in(column.categories, labels))[codes]
         return coded
     if column.date_format:
         return raw.dates(name, column.date_format, needed)
-    values = raw.numbers(name, needed, gaps=True)
+    advice = f"; if the column holds codes, set columns.categorical=[{column.name}]"
+    values = raw.numbers(name, needed, gaps=True, advice=advice)
     # Adding 0 turns -0 into 0.
     return (values.astype(np.float32).astype(float) if column.is_float32 else values) + 0.0
 
@@ -113,62 +105,66 @@ def in_order(names: Iterable[str]) -> NDArray[np.object_]:
     return np.array(sorted(listed, key=int if is_short and are_integers(listed) else str), object)
 
 
-def number_states(
-    raw: RawTable, roles: Roles, columns: Sequence[StateColumn], vectors: bool, goes_on: Flags
-) -> States:
+def number_states(raw: RawTable, roles: Roles, schema: Schema, goes_on: Flags) -> States:
     """Next states must be valid on the rows where the episode `goes_on`, and there only."""
-    names, later = roles.found["state"], roles.found["next_state"]
+    names, later, columns = roles.found["state"], roles.found["next_state"], schema.state
     has_next = np.zeros(len(raw), dtype=bool)
     for name, column in zip(later, columns, strict=False):
         if not has_next.all():
             has_next |= ~raw.blank(name, among_numbers=column.kind != "category")
     needed = has_next & goes_on
-    if vectors:
+    if schema.has_vectors:
         if len(names) == 1:
             raw.refuse(raw.blank(names[0], among_numbers=True), names[0], "is missing")
-        return _number_vectors(raw, roles, columns, has_next, needed)
+        parts = []
+        for place, (name, column) in enumerate(zip(names, columns, strict=True)):
+            values = read_column(raw, name, column, True)
+            if later:
+                values = np.append(values, read_column(raw, later[place], column, needed)[has_next])
+            parts.append(values.astype(np.float32 if column.is_float32 else float))
+        return numbered(schema, parts, has_next, needed)
     own = read_labels(raw, names, columns)
     after = read_labels(raw, later, columns, needed) if later else own
     reached = np.bincount(after.codes[needed], minlength=len(after.names)) > 0
-    table = pd.Index(in_order({*own.names, *after.names[reached]}), dtype=object)
-    state, next_state = (
-        table.get_indexer(pd.Index(n, dtype=object))[codes] for codes, n in (own, after)
-    )
+    table = in_order({*own.names, *after.names[reached]})
+    state, next_state = (places_in(table, names)[codes] for codes, names in (own, after))
     next_state[~has_next] = -1
-    return States(table.to_numpy(), state, next_state)
+    return States(schema, table, state, next_state)
 
 
-def _number_vectors(
-    raw: RawTable, roles: Roles, columns: Sequence[StateColumn], has_next: Flags, needed: Flags
-) -> States:
-    """Rows are told apart a column at a time, and a sort is needed only where one tells more.
+def distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[Ints, Ints]:
+    """Each row's place among the distinct ones in sorted order, and an example of each of those.
 
+    Rows are told apart a column at a time, and a sort is needed only where one tells more.
     Measurements are distinct after a column or two, so this is far quicker than sorting rows.
     """
-    rows, later = len(raw), roles.found["next_state"]
-    number = np.zeros(rows + has_next.sum(), dtype=np.int64)
-    example = np.zeros(1, dtype=np.int64)
-    distinct: list[Floats] = []
-    for place, (name, column) in enumerate(zip(roles.found["state"], columns, strict=True)):
-        values = read_column(raw, name, column, True)
-        if later:
-            values = np.append(values, read_column(raw, later[place], column, needed)[has_next])
-        values[np.isnan(values)] = np.inf  # so that gaps equal each other
-        if (values != values[example][number]).any():
-            levels, rank = np.unique(values, return_inverse=True)
-            groups, refined = np.unique(number * len(levels) + rank, return_inverse=True)
-            example = np.empty(len(groups), dtype=np.int64)
-            example[refined] = np.arange(len(refined))
-            for earlier, kept in enumerate(distinct):
-                distinct[earlier] = kept[number[example]]
-            number = refined
-        distinct.append(values[example].astype(np.float32 if column.is_float32 else float))
+    number, example = np.zeros(len(columns[0]), dtype=np.int64), np.array([0])
+    for values in columns:
+        if not np.array_equal(values, values[example][number], equal_nan=True):
+            rank = np.unique(values, return_inverse=True)[1]
+            _, example, number = np.unique(number * len(values) + rank, True, True)
+    return number, example
+
+
+def numbered(
+    schema: Schema, columns: Sequence[NDArray[Any]], has_next: Flags, needed: Flags
+) -> States:
+    """From `columns` of N states, followed by the next states of the rows that have one."""
+    rows, (number, example) = len(has_next), distinct_rows(columns)
     is_used = np.zeros(len(example), dtype=bool)
     is_used[number[:rows]] = is_used[number[rows:][needed[has_next]]] = True
     number = np.where(is_used, is_used.cumsum() - 1, -1)[number]
-    table = np.empty((is_used.sum(), len(columns)))
-    for place, values in enumerate(distinct):
-        table[:, place] = np.where(np.isinf(values), np.nan, values)[is_used]
     next_state = np.full(rows, -1)
     next_state[has_next] = number[rows:]
-    return States(table, number[:rows], next_state)
+    table = np.stack([values[example[is_used]] for values in columns], 1, dtype=float)
+    return States(schema, table, number[:rows], next_state)
+
+
+def irregular(vectors: Floats, columns: Sequence[StateColumn]) -> dict[str, Flags]:
+    """[N, k] the cells that a model cannot take as they are, by the words for them."""
+    first, last = np.array([column.span or (-np.inf, np.inf) for column in columns]).T
+    return {
+        MISSING: np.isnan(vectors),
+        NEW: (vectors == UNSEEN) & [column.kind == "category" for column in columns],
+        "is outside the log's dates": (vectors < first) | (vectors > last),
+    }

@@ -3,7 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from torch_offrl.logs.reading import Log
+from torch_offrl.logs.audit.questions import Sample
+from torch_offrl.logs.cells import listed
+from torch_offrl.logs.columns import Columns
+from torch_offrl.logs.log import Log
+from torch_offrl.logs.regression import coordinates
 from torch_offrl.logs.schema import StateColumn
 from torch_offrl.randomness import Floats, Ints, stream
 
@@ -37,16 +41,12 @@ def _aligned(rows: list[tuple[str, str]]) -> list[str]:
     return [f"{name:{width}}  {text}" for name, text in shown] + more
 
 
-def _few(names: list[str], most: int = 8) -> str:
-    return ", ".join(name[:40] for name in names[:most]) + ", ..." * (len(names) > most)
-
-
 def _spread(values: Floats | Ints) -> str:
     return f"from {values.min():.7g} to {values.max():.7g}, median {np.median(values):.7g}"
 
 
 def _columns(log: Log) -> list[str]:
-    return _aligned([(role, _few(names)) for role, names in log.roles.found.items() if names])
+    return _aligned([(role, listed(names)) for role, names in log.roles.found.items() if names])
 
 
 def _state(log: Log) -> list[str]:
@@ -54,7 +54,7 @@ def _state(log: Log) -> list[str]:
     if not log.has_vectors:
         commonest = log.states[np.argsort(-visits, kind="stable")[:9]]
         return [
-            f"{np.count_nonzero(visits):,} labels, the commonest first: {_few(list(commonest))}",
+            f"{np.count_nonzero(visits):,} labels, the commonest first: {listed(commonest, 8)}",
             "columns.numeric=[NAME] reads a column as a number, and the state as a vector",
         ]
     seen = visits > 0
@@ -63,7 +63,7 @@ def _state(log: Log) -> list[str]:
         for place, column in enumerate(log.schema.state[:_LISTED])
     ]
     return [
-        f"{seen.sum():,} distinct vectors; a model gets {len(log.encoder.source)} features",
+        f"{seen.sum():,} distinct vectors",
         *_aligned(kinds + [("", "")] * (len(log.schema.state) - len(kinds))),
         "columns.categorical=[NAME] and columns.numeric=[NAME] overrule a kind",
     ]
@@ -75,7 +75,7 @@ def _kind(column: StateColumn, values: Floats, visits: Ints) -> str:
     if is_gap.all():
         return "empty"
     if column.kind == "category":
-        return f"category, {len(column.categories):,} values: {_few(list(column.categories))}{gaps}"
+        return f"category, {len(column.categories):,} values: {listed(column.categories, 8)}{gaps}"
     low, high = np.nanmin(values), np.nanmax(values)
     if column.kind == "date":
         first, last = (pd.Timestamp(int(time), unit="s").date() for time in (low, high))
@@ -97,6 +97,9 @@ def _episodes(log: Log) -> list[str]:
 
 
 def _actions(log: Log) -> list[str]:
+    if log.is_continuous:
+        columns = zip(log.roles.found["action"], log.actions[log.action].T, strict=True)
+        return _aligned([(name, f"continuous, {_spread(values)}") for name, values in columns])
     counts = np.bincount(log.action, minlength=len(log.actions))
     means = np.bincount(log.action, log.reward, len(counts)) / counts.clip(min=1)
     return _aligned(
@@ -111,26 +114,35 @@ def _actions(log: Log) -> list[str]:
 
 def _overlap(log: Log) -> list[str]:
     """A policy can only be compared with the logger where the log tried something else too."""
+    lines = _freedom(log) if log.is_continuous else _tried(log)
+    if log.propensity is not None:
+        lines.append(f"propensities: {_spread(log.propensity)}")
+    return lines
+
+
+def _freedom(log: Log) -> list[str]:
+    choice = Sample(log, Columns()).choice
+    share = np.square(choice.misses).mean() / (choice.target.var(0).mean() or 1)
+    return [f"the state leaves {min(share, 1):.0%} of the actions' variance unexplained"]
+
+
+def _tried(log: Log) -> list[str]:
     if log.has_vectors:
         rows = stream("overlap").permutation(len(log.state))[:_POINTS]
-        points = log.encoder.encode(log.states[log.state[rows]])
+        points = coordinates(log.states[log.state[rows]], log.schema.state)
         count = min(NEIGHBORS, len(rows))
-        from scipy.spatial import KDTree  # slow to load, and few logs need it
-
-        near = KDTree(points).query(points[:1000], range(1, count + 1))[1]
+        distances = np.square(points).sum(1) - 2 * points[:1000] @ points.T  # less a constant
+        near = distances.argpartition(count - 1)[:, :count]
         taken = np.sort(log.action[rows][near], axis=1)
         tried = 1 + (np.diff(taken) > 0).sum(1)
         where = f"among the {count} nearest of {len(rows):,} sampled rows"
     else:
         pairs = pd.unique(log.state * len(log.actions) + log.action)
         tried, where = np.bincount(pairs // len(log.actions))[log.state], "in the same state"
-    lines = [
+    return [
         f"for {(tried > 1).mean():.0%} of rows, another action was also taken {where}",
         f"on average {tried.mean():.1f} of the {len(log.actions):,} actions were taken there",
     ]
-    if log.propensity is not None:
-        lines.append(f"propensities: {_spread(log.propensity)}")
-    return lines
 
 
 def _oddities(log: Log) -> list[str]:
@@ -153,7 +165,7 @@ def _oddities(log: Log) -> list[str]:
             )
         elif len(pd.unique(log.state * len(log.actions) + log.action)) == np.count_nonzero(visits):
             found.append("each state has one logged action, so no other can be judged")
-    if log.propensity is not None and len(log.propensity) >= 100:
+    if log.propensity is not None and len(log.propensity) >= 100 and not log.is_continuous:
         # The mean of 1 / propensity estimates how many actions the logger could take.
         implied = 1 / log.propensity
         if implied.mean() - 4 * implied.std() / len(implied) ** 0.5 > 1.01 * len(log.actions):
@@ -166,19 +178,13 @@ def _oddities(log: Log) -> list[str]:
 
 def _odd_columns(log: Log) -> list[str]:
     rows = np.arange(0, len(log.state), 1 + len(log.state) // 100_000)
-    findings: dict[str, list[str]] = {
-        "never change": [],
-        "equal the reward": [],
-        "look like ids": [],
-    }
+    findings: dict[str, list[str]] = {"never change": [], "equal the reward": []}
     for place, column in enumerate(log.schema.state):
         values = log.states[log.state[rows], place]
         if len(pd.unique(values)) == 1:
             findings["never change"].append(column.name)
         elif np.array_equal(values, log.reward[rows]):
             findings["equal the reward"].append(column.name)
-        elif len(column.categories) > max(100, log.episodes / 2):
-            findings["look like ids"].append(column.name)
     return [
-        f"state columns that {what}: {_few(names)}" for what, names in findings.items() if names
+        f"state columns that {what}: {listed(names)}" for what, names in findings.items() if names
     ]

@@ -1,5 +1,6 @@
 """Transitions and mean rewards as operators, in tabular and in low-rank form."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -57,6 +58,11 @@ class TabularDynamics:
     next_state: Tensor
     reward: Tensor
 
+    @classmethod
+    def of(cls, moves: Iterable[Outcomes]) -> "TabularDynamics":
+        """From each action's outcomes in all states, which hold at every step."""
+        return cls(*(torch.from_numpy(np.stack(x, 1)[None]) for x in zip(*moves, strict=True)))
+
     @property
     def outcome_count(self) -> int:
         return self.probability.shape[-1]
@@ -105,11 +111,11 @@ class TabularDynamics:
     def _matrices(self) -> list[Tensor]:
         """One [S * A, S] matrix per step."""
         _, states, actions, outcomes = self.probability.shape
-        pairs = torch.arange(states * actions, device=self.probability.device)
-        rows, shape = pairs.repeat_interleave(outcomes), (states * actions, states)
+        rows, shape = np.arange(states * actions).repeat(outcomes), (states * actions, states)
+        tables = (x.flatten(1).numpy(force=True) for x in (self.next_state, self.probability))
         matrices = [
-            sparse_matrix(rows, next_state.flatten(), probability.flatten(), shape)
-            for next_state, probability in zip(self.next_state, self.probability, strict=True)
+            sparse_matrix(rows, next_state, probability, shape, self.probability.device)
+            for next_state, probability in zip(*tables, strict=True)
         ]
         # A dense product wins until most entries are zero.
         return [m.to_dense() for m in matrices] if states <= 32 * outcomes else matrices

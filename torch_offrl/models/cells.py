@@ -8,14 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from torch_offrl.data.dataset import Dataset
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.sparse_counts import SparseCounts
 from torch_offrl.errors import InputError
 from torch_offrl.models.features import Standardize
 from torch_offrl.randomness import stream
-from torch_offrl.tensors import moved
 
 ROUNDS = 10
 MAX_POINTS = 20_000
+FEWEST_ROWS = 10  # in a cell
+GRID = 0.1  # that centers are rounded to, in standard deviations
 
 
 class Cells(nn.Module):
@@ -34,7 +35,8 @@ class Cells(nn.Module):
         ):
             order = stream("cells", seed).permutation(weights.nonzero()[:, 0].cpu().numpy())
             cells = min(count or round(math.sqrt(weights.sum())), len(order), MAX_POINTS // 10)
-            found.append(_k_means(points[order[:MAX_POINTS]], cells))
+            chosen = order[:MAX_POINTS]
+            found.append(_k_means(points[chosen], weights[chosen], cells))
         # A dataset with fewer cells gets spare ones, too far away to be the nearest.
         self.register_buffer("centers", nn.utils.rnn.pad_sequence(found, True, 1e15))
 
@@ -52,18 +54,19 @@ class Cells(nn.Module):
         rows = rows._replace(pair=pair, next_state=cell[rows.dataset, rows.next_state])
         available = problem.available.new_ones(self.centers.shape[1], problem.actions)
         coarse = dataclasses.replace(problem, available=available, observations=None, features=None)
-        return moved(Transitions.from_rows(coarse, data.seeds, data.size, [rows]), problem.device)
+        return SparseCounts.of(coarse, data.seeds, data.size, [rows])
 
 
 def _nearest(points: Tensor, centers: Tensor) -> Tensor:
     return (centers.square().sum(-1)[..., None, :] - 2 * points @ centers.mT).argmin(-1)
 
 
-def _k_means(points: Tensor, count: int) -> Tensor:
+def _k_means(points: Tensor, visits: Tensor, count: int) -> Tensor:
+    """A saved policy holds the centers, so none may be a logged row, or what a few rows share."""
     centers = points[:count]
     for _ in range(ROUNDS):
         cell = _nearest(points, centers)
-        sizes = cell.bincount(minlength=count)[:, None]
+        sizes, rows = cell.bincount(minlength=len(centers)), cell.bincount(visits, len(centers))
         sums = torch.zeros_like(centers).index_add_(0, cell, points)
-        centers = (sums / sizes).where(sizes > 0, centers)
-    return centers
+        centers = (sums / sizes[:, None])[rows >= rows.max().clamp(max=FEWEST_ROWS)]
+    return GRID * (centers / GRID).round()

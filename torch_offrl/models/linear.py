@@ -124,5 +124,5 @@ class LinearQ(QModel):
         view._features, view._width, view._design = view.inputs, None, None
         return view
 
-    def twin(self) -> "LinearQ":
+    def for_reweighting(self) -> "LinearQ":
         return LinearQ(self.problem, (), self.ridge, None, self.inputs, self.featurize)

@@ -13,6 +13,13 @@ from torch_offrl.problem import Problem
 from torch_offrl.settings import Choice, Count, NonNegative, Positive
 
 
+def pools(problem: Problem, pool_steps: bool | None) -> bool:
+    """Whether the rows of all steps are taken together, given the key `learner.pool_steps`."""
+    if problem.horizon is None and pool_steps is False:
+        raise InputError("learner.pool_steps=false needs a horizon; a discount pools all steps")
+    return problem.stationary if pool_steps is None else pool_steps
+
+
 class QFunction(Choice, ABC):
     """What value iteration and penalties ask of `learner=tabular`, `linear` and their like.
 
@@ -30,7 +37,6 @@ class QFunction(Choice, ABC):
     """
 
     is_table: ClassVar[bool] = False
-    is_closed_form: ClassVar[bool] = True  # and not trained by descent
     offline: ClassVar[bool] = True
     ridge: NonNegative = 1e-3
     ridge_toward: Literal["zero", "floor"] | None = None
@@ -44,14 +50,8 @@ class QFunction(Choice, ABC):
         """A fresh Q-function for each dataset, beta and member."""
 
     def pools(self, problem: Problem) -> bool:
-        if problem.horizon is None and self.pool_steps is False:
-            raise InputError("learner.pool_steps=false needs a horizon; a discount pools all steps")
-        return problem.stationary if self.pool_steps is None else self.pool_steps
+        return pools(problem, self.pool_steps)
 
     def iterations(self, problem: Problem) -> int:
         contraction = -math.log(self.tolerance) * problem.steps_left()
         return self.max_iterations or max(200, math.ceil(2 * contraction))
-
-    def ensemble_noise(self, problem: Problem) -> float:
-        """The usual `penalty.noise`."""
-        return 1.0

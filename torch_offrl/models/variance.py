@@ -50,13 +50,13 @@ class VarianceAwareQ(QModel):
     def __init__(self, plain: QModel) -> None:
         super().__init__(plain.problem, plain.ridge, None)
         self.plain, self.inputs, self.dim = plain, plain.inputs, plain.dim
-        self.weighted, self.reward_scale = plain.twin(), plain.problem.reward_scale
+        self.weighted, self.reward_scale = plain.for_reweighting(), plain.problem.reward_scale
 
     def observe(self, counts: Tensor) -> None:
         super().observe(counts)
         self.plain.observe(counts)
 
-    def anticipate(self, rows: Dataset, next_values: Tensor) -> None:
+    def observe_targets(self, rows: Dataset, next_values: Tensor) -> None:
         values, plain = next_values[:, :, 0], self.plain
         sums = rows.target_sums(values)
         residuals = residual_squares(rows, values, sums, predicted(plain, sums))

@@ -2,7 +2,6 @@
 
 from typing import TypeVar
 
-from torch_offrl.models.coverage import Coverage, FeatureWidth, Rarity, Survey
 from torch_offrl.penalties.base import WeightedPenalty
 from torch_offrl.penalties.elliptical import Elliptical
 
@@ -10,16 +9,13 @@ _Chosen = TypeVar("_Chosen", bound=WeightedPenalty)
 
 
 class Auto(Elliptical):
-    """It is replaced before a fit begins, unless the learner chooses a penalty for each dataset.
+    """It is replaced before a fit begins.
 
     A weight means something only for a given penalty. So with any beta but `auto`, it is the
     elliptical one.
     """
 
     name = "auto"
-
-    def coverages(self, survey: Survey) -> dict[str, Coverage]:
-        return {"elliptical": FeatureWidth(survey), "support": Rarity(survey)}
 
     def become(self, kind: type[_Chosen]) -> _Chosen:
         return kind(**self.model_dump(exclude_unset=True))

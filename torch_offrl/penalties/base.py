@@ -2,15 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
 from torch import Tensor
 
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.errors import InputError
-from torch_offrl.models.base import Members, QModel
-from torch_offrl.models.coverage import Coverage, FeatureWidth, Survey
+from torch_offrl.models.base import Coverage, Members, QModel
 from torch_offrl.models.q_function import QFunction
 from torch_offrl.problem import Problem
 from torch_offrl.settings import Choice, NonNegative, OneOrMore, Positive, distinct
@@ -18,7 +17,18 @@ from torch_offrl.settings import Choice, NonNegative, OneOrMore, Positive, disti
 Beta = NonNegative | Literal["theory", "auto"]
 
 
+def excess(uncertainty: Tensor, is_relative: bool, allowed: Tensor | None) -> Tensor:
+    """What beta multiplies: the `uncertainty` [..., A] beyond its state's least and `allowed`."""
+    if is_relative:
+        least = uncertainty.detach().amin(-1, keepdim=True)  # an actor must not seek to raise it
+        uncertainty = (uncertainty - least).nan_to_num(0, math.inf)
+    return uncertainty if allowed is None else (uncertainty - allowed).clamp_(min=0)
+
+
 class Penalty(Choice, ABC):
+    reads_width: ClassVar[bool] = True  # which a network has to be given
+    _chosen: float | None = None
+
     @property
     @abstractmethod
     def betas(self) -> tuple[Beta, ...]:
@@ -29,27 +39,36 @@ class Penalty(Choice, ABC):
         """The numbers that `betas` come to, for a model with `dim` features; NaN for auto."""
 
     @abstractmethod
-    def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
+    def uncertainty(self, model: Coverage, member_q: Tensor) -> Tensor:
         """[D, B or 1, S, A], given the members' values `member_q` [D, B, M, S, A]."""
 
-    def check(self, learner: QFunction) -> None:
+    @property
+    def is_open(self) -> bool:
+        """Whether a weight is still to be chosen from the data."""
+        return "auto" in self.betas and self._chosen is None
+
+    def settled(self, beta: float) -> Self:
+        """For fitting again, with `auto` standing for the `beta` that it came to before."""
+        same = self.model_copy()
+        same._chosen = beta
+        return same
+
+    @property
+    def is_users(self) -> bool:
+        """Whether its `uncertainty` is a user's, of which nothing is known."""
+        return not type(self).uncertainty.__module__.startswith("torch_offrl.")
+
+    def check(self, learner: Choice) -> None:
         """Refuse a learner that this penalty cannot work with."""
 
     def model(self, learner: QFunction, data: Dataset, betas: int) -> QModel:
-        members = self.ensemble(learner, data.problem)
+        members = self.ensemble(data.problem)
         model = learner.model(data, betas, members)
         if members and not model.members:
             raise InputError(f"learner={learner.name} has no members for penalty={self.name}")
         return model
 
-    def coverages(self, survey: Survey) -> dict[str, Coverage]:
-        """What a network on vectors uses in place of a built-in `uncertainty`, by name.
-
-        If there are several, `beta=auto` chooses among them.
-        """
-        return {"elliptical": FeatureWidth(survey)}
-
-    def yardstick(self, model: QModel, member_q: Tensor) -> Tensor:
+    def reference_width(self, model: Coverage, member_q: Tensor) -> Tensor:
         """The uncertainty that `one_deviation` is about, against which a subclass's is scaled."""
         return model.width()
 
@@ -61,15 +80,19 @@ class Penalty(Choice, ABC):
         """The penalty whose uncertainty a policy shows."""
         return self
 
-    def one_deviation(self, deviation: Tensor, learner: QFunction, problem: Problem) -> Tensor:
+    def one_deviation(self, deviation: Tensor, problem: Problem) -> Tensor:
         """The beta that subtracts one standard error, if one target has this `deviation`."""
         return deviation
+
+    def is_relative(self, by_default: bool = False) -> bool:
+        """Whether only the uncertainty beyond the state's least counts."""
+        return False
 
     def allowed(self, uncertainty: Tensor, counts: Tensor) -> Tensor | None:
         """[D, B or 1, 1, 1] how much uncertainty goes unpunished, given `counts` [D, S, A]."""
         return None
 
-    def ensemble(self, learner: QFunction, problem: Problem) -> Members | None:
+    def ensemble(self, problem: Problem) -> Members | None:
         return None
 
     @property
@@ -86,12 +109,20 @@ class WeightedPenalty(Penalty, ABC):
 
     With an `allowance`, only the uncertainty beyond that many times its mean over the log counts.
     A large beta then keeps the policy on the data without sinking every value to the floor.
+
+    With `relative`, only the uncertainty beyond the state's least counts, so the penalty does not
+    pile up along the logger's own path. The estimate is then no lower bound. It is the default
+    only for a network with `beta=auto`.
     """
 
     beta: Annotated[tuple[Beta, ...] | Beta, OneOrMore, AfterValidator(distinct)] = ("auto",)
     theory_constant: Positive = 1.0
     delta: Annotated[Positive, Field(lt=1)] = 0.05
     allowance: Positive | None = None
+    relative: bool | None = None
+
+    def is_relative(self, by_default: bool = False) -> bool:
+        return by_default if self.relative is None else self.relative
 
     def allowed(self, uncertainty: Tensor, counts: Tensor) -> Tensor | None:
         if self.allowance is None:
@@ -108,5 +139,5 @@ class WeightedPenalty(Penalty, ABC):
         scale = dim * data.problem.steps_left()
         confidence = math.sqrt(math.log(2 * scale * data.size / self.delta))
         theory = self.theory_constant * scale * confidence
-        named = {"theory": theory, "auto": math.nan}
+        named = {"theory": theory, "auto": math.nan if self._chosen is None else self._chosen}
         return [named[beta] if isinstance(beta, str) else beta for beta in self.betas]

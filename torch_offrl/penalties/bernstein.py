@@ -5,11 +5,12 @@ from torch import Tensor
 
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.errors import InputError
-from torch_offrl.models.base import QModel
+from torch_offrl.models.base import Coverage, QModel
 from torch_offrl.models.q_function import QFunction
 from torch_offrl.models.variance import VarianceAwareQ
 from torch_offrl.penalties.base import WeightedPenalty
 from torch_offrl.problem import Problem
+from torch_offrl.settings import Choice
 
 
 class Bernstein(WeightedPenalty):
@@ -17,8 +18,8 @@ class Bernstein(WeightedPenalty):
 
     name = "bernstein"
 
-    def check(self, learner: QFunction) -> None:
-        if not (learner.is_closed_form and learner.offline):
+    def check(self, learner: Choice) -> None:
+        if not (isinstance(learner, QFunction) and learner.offline):
             raise InputError(
                 f"penalty=bernstein needs learner=tabular or linear, not {learner.name}"
             )
@@ -27,8 +28,8 @@ class Bernstein(WeightedPenalty):
         self.check(learner)
         return VarianceAwareQ(learner.model(data, betas, None))
 
-    def one_deviation(self, deviation: Tensor, learner: QFunction, problem: Problem) -> Tensor:
+    def one_deviation(self, deviation: Tensor, problem: Problem) -> Tensor:
         return torch.ones_like(deviation)
 
-    def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
+    def uncertainty(self, model: Coverage, member_q: Tensor) -> Tensor:
         return model.width()

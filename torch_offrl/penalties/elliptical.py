@@ -2,14 +2,14 @@
 
 from torch import Tensor
 
-from torch_offrl.models.base import QModel
+from torch_offrl.models.base import Coverage
 from torch_offrl.penalties.base import WeightedPenalty
 
 
 class Elliptical(WeightedPenalty):
-    """beta sqrt(phi' Lambda^-1 phi). For a network, phi is a last hidden layer."""
+    """beta sqrt(phi' Lambda^-1 phi). For a network, beta counts standard errors."""
 
     name = "elliptical"
 
-    def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
+    def uncertainty(self, model: Coverage, member_q: Tensor) -> Tensor:
         return model.width()

@@ -5,22 +5,21 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from torch_offrl.models.base import Members, QModel
-from torch_offrl.models.coverage import Coverage, Disagreement, Survey
-from torch_offrl.models.q_function import QFunction
+from torch_offrl.models.base import Coverage, Members
 from torch_offrl.penalties.base import WeightedPenalty
 from torch_offrl.problem import Problem
 from torch_offrl.settings import Count, NonNegative, Positive
 
 
 class Ensemble(WeightedPenalty):
-    """beta times the standard deviation of members that are fitted to perturbed targets.
+    """beta times the standard deviation of Q-functions that are fitted to perturbed targets.
 
     Attributes:
         noise: The deviation of the perturbation of one sample, in widths of the reward range.
-            By default, what suits the learner.
-        pseudo_count: The weight of the made-up sample that every action gets.
-        shared_targets: Whether all members regress on the pessimistic values, or each on its own.
+            By default 1, and for networks the targets' own deviation in each state.
+        pseudo_count: The weight of the made-up sample that every action gets. Networks have
+            random priors instead.
+        shared_targets: Whether all members regress on the same next values, or each on its own.
     """
 
     name = "ensemble"
@@ -29,22 +28,19 @@ class Ensemble(WeightedPenalty):
     pseudo_count: Positive = 1e-3
     shared_targets: bool = True
 
-    def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
-        return self.yardstick(model, member_q)
+    def uncertainty(self, model: Coverage, member_q: Tensor) -> Tensor:
+        return self.reference_width(model, member_q)
 
-    def coverages(self, survey: Survey) -> dict[str, Coverage]:
-        return {self.name: Disagreement(survey, Members(self.members, 1, self.pseudo_count))}
-
-    def yardstick(self, model: QModel, member_q: Tensor) -> Tensor:
+    def reference_width(self, model: Coverage, member_q: Tensor) -> Tensor:
         deviations = member_q - member_q.mean(2, keepdim=True)
-        return deviations.square_().sum(2).div_(self.members - 1).sqrt_()
+        return deviations.square().sum(2).div_(self.members - 1).sqrt_()
 
-    def one_deviation(self, deviation: Tensor, learner: QFunction, problem: Problem) -> Tensor:
-        return deviation / (self.ensemble(learner, problem).noise or problem.reward_scale)
+    def one_deviation(self, deviation: Tensor, problem: Problem) -> Tensor:
+        return deviation / (self.noise or 1) / problem.reward_scale
 
-    def ensemble(self, learner: QFunction, problem: Problem) -> Members:
-        noise = learner.ensemble_noise(problem) if self.noise is None else self.noise
-        return Members(self.members, noise * problem.reward_scale, self.pseudo_count)
+    def ensemble(self, problem: Problem) -> Members | None:
+        noise = problem.reward_scale * (1.0 if self.noise is None else self.noise)
+        return Members(self.members, noise, self.pseudo_count, self.noise is not None)
 
     @property
     def separate_targets(self) -> bool:

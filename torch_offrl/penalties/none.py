@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from torch_offrl.data.dataset import Dataset
-from torch_offrl.models.base import QModel
+from torch_offrl.models.base import Coverage
 from torch_offrl.penalties.base import Beta, Penalty
 from torch_offrl.penalties.elliptical import Elliptical
 
@@ -20,7 +20,7 @@ class NoPenalty(Penalty):
     def weights(self, data: Dataset, dim: int) -> list[float]:
         return [0.0]
 
-    def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
+    def uncertainty(self, model: Coverage, member_q: Tensor) -> Tensor:
         return member_q.new_zeros(()).expand_as(member_q[:, :, 0])
 
     def reported(self) -> Penalty:

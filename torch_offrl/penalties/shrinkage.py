@@ -5,11 +5,12 @@ from torch import Tensor
 
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.errors import InputError
-from torch_offrl.models.base import QModel
+from torch_offrl.models.base import Coverage, QModel
 from torch_offrl.models.q_function import QFunction
 from torch_offrl.models.shrunk import ShrunkQ
 from torch_offrl.penalties.base import WeightedPenalty
 from torch_offrl.problem import Problem
+from torch_offrl.settings import Choice
 
 
 class Shrinkage(WeightedPenalty):
@@ -17,18 +18,18 @@ class Shrinkage(WeightedPenalty):
 
     name = "shrinkage"
 
-    def check(self, learner: QFunction) -> None:
-        if not learner.is_table:
+    def check(self, learner: Choice) -> None:
+        if not (isinstance(learner, QFunction) and learner.is_table):
             raise InputError(f"penalty=shrinkage needs learner=tabular, not {learner.name}")
 
     def model(self, learner: QFunction, data: Dataset, betas: int) -> QModel:
         self.check(learner)
         return ShrunkQ(data)
 
-    def uncertainty(self, model: QModel, member_q: Tensor) -> Tensor:
+    def uncertainty(self, model: Coverage, member_q: Tensor) -> Tensor:
         return model.width()
 
-    def one_deviation(self, deviation: Tensor, learner: QFunction, problem: Problem) -> Tensor:
+    def one_deviation(self, deviation: Tensor, problem: Problem) -> Tensor:
         return torch.ones_like(deviation)
 
     def candidates(self) -> dict[float, float]:

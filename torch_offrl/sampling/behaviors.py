@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,8 +11,11 @@ from torch_offrl.errors import InputError, users_code
 from torch_offrl.mdp.model import MDP
 from torch_offrl.mdp.solver import optimal_policy, optimal_values
 from torch_offrl.randomness import stream
-from torch_offrl.sampling.samplers import Episodes, Sampler
-from torch_offrl.settings import Choice, Positive, Probability, Seed
+from torch_offrl.sampling.continuous import UNIFORM, Logger
+from torch_offrl.sampling.environments import Actor, Environment
+from torch_offrl.sampling.regulated import RegulatedSystem
+from torch_offrl.sampling.samplers import Rollouts, Sampler
+from torch_offrl.settings import Choice, NonNegative, Positive, Probability, Seed
 
 
 class Behavior(Choice):
@@ -19,15 +23,35 @@ class Behavior(Choice):
 
     def source(self, mdp: MDP) -> Sampler:
         if self.is_built_in():
-            return Episodes(mdp, self.policy(mdp))
+            return Rollouts(mdp, self.policy(mdp))
         with users_code(f"behavior={self.name}"):
             answer = self.policy(mdp)
         whose = f"behavior={self.name}"
-        return Episodes(mdp, as_policy(answer, mdp.problem, whose, ignored=mdp.terminal))
+        return Rollouts(mdp, as_policy(answer, mdp.problem, whose, ignored=mdp.terminal))
 
     def policy(self, mdp: MDP) -> Tensor:
         """[T, S, A]"""
         raise InputError(f"behavior={self.name} is not one fixed policy")
+
+    def loggers(self) -> list[Logger]:
+        """What it comes to where actions are continuous."""
+        raise InputError(
+            f"behavior={self.name} needs discrete actions; for continuous ones, choose "
+            "epsilon_optimal, mixed or uniform"
+        )
+
+    def actor(self, environment: Environment, episodes: int, rng: np.random.Generator) -> Actor:
+        """What plays that many `episodes` where there is no MDP."""
+        if isinstance(environment, RegulatedSystem):
+            return environment.logging(self.loggers(), episodes, rng)
+        raise InputError(
+            f"behavior={self.name} needs a transition table, and {environment.name} has none; "
+            "use behavior=trained, uniform or given"
+        )
+
+    def check(self, environment: Environment) -> None:
+        """Refuse an `environment` that it cannot play in."""
+        self.actor(environment, 1, stream("check"))
 
 
 class CustomBehavior(Behavior, ABC):
@@ -52,16 +76,37 @@ class Uniform(Behavior):
     def policy(self, mdp: MDP) -> Tensor:
         return mdp.problem.uniform_policy()[None]
 
+    def loggers(self) -> list[Logger]:
+        return [UNIFORM]
+
+    def actor(self, environment: Environment, episodes: int, rng: np.random.Generator) -> Actor:
+        return lambda states, *_: environment.uniform(rng, len(states))
+
 
 class EpsilonOptimal(Behavior):
-    """Uniform with probability `epsilon`, and otherwise optimal."""
+    """Uniform with probability `epsilon`, and otherwise optimal.
+
+    Attributes:
+        noise: For continuous actions, the deviation about the optimal one, as a share of half
+            their range; by default 0.2. The less, the narrower the log.
+    """
 
     name = "epsilon_optimal"
     epsilon: Probability = 0.3
+    noise: NonNegative | None = None
 
     def policy(self, mdp: MDP) -> Tensor:
+        refuse_noise(self.noise)
         optimal = optimal_policy(mdp)
         return optimal.lerp_(mdp.problem.uniform_policy(), self.epsilon)
+
+    def loggers(self) -> list[Logger]:
+        return [Logger(self.epsilon, self.noise)]
+
+
+def refuse_noise(noise: float | None) -> None:
+    if noise is not None:
+        raise InputError("behavior.noise is for continuous actions, and these are discrete")
 
 
 class Softmax(Behavior):

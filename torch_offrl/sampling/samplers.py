@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_offrl.data.count_tables import CountTables
-from torch_offrl.data.dataset import Dataset, Rows
-from torch_offrl.data.transitions import Transitions
+from torch_offrl.data.dataset import Dataset
+from torch_offrl.data.dense_counts import DenseCounts
+from torch_offrl.data.episodes import Episodes
+from torch_offrl.data.sparse_counts import SparseCounts
 from torch_offrl.mdp.dynamics import LowRankDynamics
 from torch_offrl.mdp.model import MDP
 from torch_offrl.mdp.noise import BernoulliNoise
@@ -39,7 +40,7 @@ class Sampler(ABC):
     def draw(self, size: int, seeds: Sequence[int]) -> Dataset:
         """One dataset per seed. Each depends on its own seed and on `size`, and on nothing else."""
         rows = self.rows(size, _generators(size, seeds))
-        return Transitions.from_rows(self.mdp.problem, seeds, size, rows, self.start_counts())
+        return SparseCounts.of(self.mdp.problem, seeds, size, rows, self.start_counts())
 
     def start_counts(self) -> Tensor | None:
         """What the learner is told of the start, if the data's first step does not show it."""
@@ -54,7 +55,7 @@ class Sampler(ABC):
         return 0
 
     @abstractmethod
-    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+    def rows(self, size: int, rngs: Generators) -> Iterable[Episodes]:
         """The rows of one dataset per generator."""
 
     @abstractmethod
@@ -90,16 +91,17 @@ def _distinct_rows(mdp: MDP) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Episodes(Sampler):
-    """Independent episodes of `policy` [T, S, A]."""
+class Rollouts(Sampler):
+    """Independent episodes of `policy` [T, S, A]. If it `may_count`, many are drawn as counts."""
 
     policy: Tensor
+    may_count: bool = True
 
     def draw(self, size: int, seeds: Sequence[int]) -> Dataset:
         if not self._fills_tables(size):
             return super().draw(size, seeds)
         tables = draw_tables(self.mdp, self.policy, self._moves, size, _generators(size, seeds))
-        return CountTables(self.mdp.problem, tuple(seeds), size, *tables)
+        return DenseCounts(self.mdp.problem, tuple(seeds), size, *tables)
 
     def numbers(self, size: int) -> int:
         if not self._fills_tables(size):
@@ -119,7 +121,7 @@ class Episodes(Sampler):
         """Whether dense tables are cheaper than rows."""
         two_valued = self.mdp.noise == BernoulliNoise(*self.mdp.problem.reward_range)
         is_wide = isinstance(self.mdp.dynamics, LowRankDynamics)
-        return is_wide and two_valued and size * NUMBERS_PER_ROW > self._cells
+        return self.may_count and is_wide and two_valued and size * NUMBERS_PER_ROW > self._cells
 
     @cached_property
     def _moves(self) -> list[Multinomials]:
@@ -128,14 +130,15 @@ class Episodes(Sampler):
         moves = list(map(Multinomials, tables))
         return moves * (episode_length(self.mdp) // len(moves))
 
-    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+    def rows(self, size: int, rngs: Generators) -> Iterable[Episodes]:
         length = episode_length(self.mdp)
-        if size > _distinct_rows(self.mdp) // 2:
+        if self.may_count and size > _distinct_rows(self.mdp) // 2:
             return draw_counts(self.mdp, following(self.policy), length, size, rngs)
         return (rows for _, rows in draw_episodes(self.mdp, self.policy, length, size, rngs))
 
     def row_count(self, size: int) -> int:
-        return episode_length(self.mdp) * min(size, _distinct_rows(self.mdp))
+        rows = min(size, _distinct_rows(self.mdp)) if self.may_count else size
+        return episode_length(self.mdp) * rows
 
     def distribution(self) -> Tensor:
         table = self.mdp.problem.zeros(len(self.mdp.steps), *self.policy.shape[1:])
@@ -148,15 +151,15 @@ class Episodes(Sampler):
 
 
 @dataclass(frozen=True, eq=False)
-class PlannedEpisodes(Episodes):
+class PlannedRollouts(Rollouts):
     """Episodes that take each first action a set number of times, in the policy's proportions."""
 
-    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+    def rows(self, size: int, rngs: Generators) -> Iterable[Episodes]:
         planned = apportion(size, self.mdp.initial[:, None] * self.policy[0])
         later = following(self.policy)
 
-        def choose(step: int, crowd: Ints, rng: np.random.Generator) -> Ints:
-            return planned if step == 0 else later(step, crowd, rng)
+        def choose(step: int, at_state: Ints, rng: np.random.Generator) -> Ints:
+            return planned if step == 0 else later(step, at_state, rng)
 
         return draw_counts(self.mdp, choose, episode_length(self.mdp), size, rngs)
 
@@ -178,10 +181,10 @@ class IndependentPairs(Sampler):
     def start_counts(self) -> Tensor:
         return KNOWN * self.mdp.initial
 
-    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+    def rows(self, size: int, rngs: Generators) -> Iterable[Episodes]:
         chances = self.distribution().flatten(1).numpy()
 
-        def choose(step: int, crowd: Ints, rng: np.random.Generator) -> Ints:
+        def choose(step: int, at_state: Ints, rng: np.random.Generator) -> Ints:
             return multinomial(rng, np.array([size]), chances[step, None]).ravel()
 
         return draw_counts(self.mdp, choose, len(chances), size, rngs)
@@ -209,7 +212,7 @@ class Mixture(Sampler):
     def start_counts(self) -> Tensor | None:
         return self.base.start_counts()
 
-    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+    def rows(self, size: int, rngs: Generators) -> Iterable[Episodes]:
         extra_size = round(self.share * size)
         if base_size := size - extra_size:
             yield from self.base.rows(base_size, rngs)
@@ -231,8 +234,8 @@ class Mixture(Sampler):
 
 
 @dataclass(frozen=True, eq=False)
-class BestEpisodes(Sampler):
-    """Only the `share` of episodes with the highest returns, so that luck passes for skill.
+class BestRollouts(Sampler):
+    """Only the `share` of episodes with the highest returns, so that chance passes for skill.
 
     Such a log is not compliant: its rewards and transitions do not follow the MDP.
     """
@@ -240,7 +243,7 @@ class BestEpisodes(Sampler):
     policy: Tensor
     share: float
 
-    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+    def rows(self, size: int, rngs: Generators) -> Iterable[Episodes]:
         played = round(size / self.share)
         steps = list(draw_episodes(self.mdp, self.policy, episode_length(self.mdp), played, rngs))
         returns = np.zeros(len(rngs) * played)
@@ -261,13 +264,13 @@ class BestEpisodes(Sampler):
 class Recorded(Sampler):
     """One given log, which every seed sees."""
 
-    log: Rows
+    log: Episodes
     has_episodes: bool
 
     def start_counts(self) -> Tensor | None:
         return None if self.has_episodes else KNOWN * self.mdp.initial
 
-    def rows(self, size: int, rngs: Generators) -> Iterable[Rows]:
+    def rows(self, size: int, rngs: Generators) -> Iterable[Episodes]:
         return (self.log._replace(dataset=self.log.dataset + i) for i in range(len(rngs)))
 
     def row_count(self, size: int) -> int:

@@ -1,77 +1,100 @@
-"""`auto` for networks on vectors: learn on half of the episodes, and judge on the others.
+"""What a network's candidates for `beta=auto` are worth, by two-fold cross-validation.
 
-docs/learners.md gives the steps and what each is worth.
+They learn on half of the episodes, and fitted Q-evaluation on the other half values them.
 """
+
+import math
 
 import torch
 from torch import Tensor
 
-from torch_offrl.algorithms.groundwork import Groundwork
-from torch_offrl.algorithms.minibatch_iteration import MinibatchIteration
-from torch_offrl.data.replay import Replay, halves
-from torch_offrl.models.descent import Recipe
+from torch_offrl.algorithms.coverage import CoverageAt
+from torch_offrl.algorithms.network_iteration import NetworkIteration, PenalizedNetwork, improvement
+from torch_offrl.algorithms.trainer import Trainer, Training, followed
+from torch_offrl.data.dataset import Dataset
+from torch_offrl.data.folds import split_episodes
+from torch_offrl.data.minibatches import Batch, Replay
+from torch_offrl.models.network import Network
+from torch_offrl.models.policies import distinctness, unusual
+from torch_offrl.penalties.support import RAREST, Support, beyond_least
+from torch_offrl.problem import policy_average
+from torch_offrl.randomness import stream
+from torch_offrl.selection.auto import choose
+from torch_offrl.selection.mean_rewards import allowed_values
 
 # What an average action is charged, in deviations of a target: from no penalty to cloning.
 CANDIDATES = (0, 0.03, 0.1, 0.4, 1.5, 5, 1000)
-SHARE_OF_ROUNDS, SHARE_OF_BATCH = 0.6, 0.5
-JUDGES_CAUTION = 1.0  # a judge's beta, in standard errors of the mean target
-# In standard errors of a candidate's lead over cloning. A penalty's last measure is its usual one.
-HANDICAP, OTHERS_HANDICAP = 0.25, 0.4
-CLEAR_LEAD = 1.2  # with less, cloning is kept
-NEIGHBORS_WEIGHT = 0.2
-JUDGED_STATES, BANDIT_ROWS = 2048, 16384
+SHARE_OF_STEPS, SHARE_OF_BATCH = 0.6, 0.5
+# In standard errors of a candidate's lead over cloning: what it gives up, and what it needs.
+MARGIN, CLEAR_LEAD = 0.5, 1.0
+# What makes a less simple policy worth having: standard errors, or a share of the best gain.
+SURE_LEAD, LARGE_LEAD = 1.65, 0.2
+LONGER_EPISODES = 4  # how many times as long as the logger's a candidate's may be
+SAMPLED_ROWS, BANDIT_ROWS = 2048, 16384
 
 
-def held_out_choice(ground: Groundwork, recipe: Recipe) -> tuple[Tensor, Tensor]:
-    """The beta [D], and the number [D] of the measure of uncertainty, that are worth the most.
+@torch.no_grad()
+def held_out_beta(data: Dataset, replay: Replay, rule: PenalizedNetwork, keys: Training) -> Tensor:
+    """[D] the weight for the penalty of an untrained `rule`, which learns from `replay`."""
+    betas = candidate_betas(replay, rule)
+    halves = [
+        split_episodes(rows, 0.5, stream("halves", seed))
+        for rows, seed in zip(replay.logs, replay.seeds, strict=True)
+    ]
+    learning = replay.of([rows for both in halves for rows in both], "trying betas")
+    held_out = replay.of([rows for both in halves for rows in reversed(both)], "valuing them")
+    keys = keys.cheaper(data.problem, SHARE_OF_STEPS, SHARE_OF_BATCH)
 
-    Among equals it is the most cautious beta, and the last measure.
+    weights, is_auto = betas.repeat_interleave(2, 0), [True] * len(CANDIDATES)
+    parts = rule.scaling, rule.coverage, rule.penalty, weights, is_auto
+    candidates = improvement(learning, *parts, keys, "trunk")
+    Trainer(candidates, learning, rule.scaling, keys).run()
+
+    if data.problem.horizon == 1:
+        values, errors = doubly_robust(candidates, held_out)
+    else:
+        values, errors = fitted_q_evaluation(candidates, held_out, data, keys)
+        rewards = replay.of(replay.logs, "fitting rewards")
+        limits = allowed_values(rewards, rule.scaling, keys.cheaper(data.problem, 0.5))
+        low, high = (limit.repeat_interleave(2, 0) for limit in limits)
+        highest = values.maximum(start_value(candidates, learning, data))
+        values = values.where((low <= values) & (highest <= high), math.nan)
+    values = torch.unflatten(values, 0, (-1, 2))
+    errors = _widened(torch.unflatten(errors, 0, (-1, 2)).mean(1) / math.sqrt(2), values)
+    values = values.mean(1)
+    # A bold policy's value is the least certain, so it would often win by chance alone. A width's
+    # last candidate is only near to cloning, so the others answer for their error beyond its own.
+    is_clear = values - values[:, -1:] > CLEAR_LEAD * (errors - errors[:, -1:]).clamp(min=0)
+    bonuses = (-MARGIN * errors).where(is_clear, -math.inf)
+    bonuses[:, -1] = -MARGIN * errors[:, -1].nan_to_num(0)
+    return choose(betas, values, bonuses, rounding=0)[0]
+
+
+def simplest(gains: Tensor, errors: Tensor) -> int:
+    """The first of K candidates over which the best has no sure lead, and no large one.
+
+    A log that is too noisy for any lead to be sure is no evidence that they are equal.
+
+    Args:
+        gains, errors: [K] over the logger, and the standard errors of the best one's leads.
     """
-    betas = candidate_betas(ground)
-    _, kinds, count = betas.shape
-    each_alone = torch.eye(kinds, device=betas.device)[:, None] * betas[..., None]
-    values, errors = held_out_values(ground, recipe, each_alone.flatten(1, 2))
-    handicaps = values.new_tensor([OTHERS_HANDICAP] * (kinds - 1) + [HANDICAP])[:, None]
-    merits = values.view_as(betas) - handicaps * errors.view_as(betas)
-    # The truth is smooth in beta, and the accidents of training are not.
-    padded = torch.cat([merits[..., :1], merits, merits[..., -1:]], -1)
-    smooth = (merits + NEIGHBORS_WEIGHT * padded.diff(n=2)).flatten(1).nan_to_num(-torch.inf)
-    # A bold policy's value is the least certain, so it would often win by luck alone.
-    is_clear = values - values[:, -1:] > CLEAR_LEAD * errors
-    smooth[:, :-1].masked_fill_(~is_clear[:, :-1], -torch.inf)
-    best = kinds * count - 1 - smooth.flip(1).argmax(1)
-    return betas.flatten(1).gather(1, best[:, None])[:, 0], best // count
+    allowed = (SURE_LEAD * errors).minimum(LARGE_LEAD * gains.max()).clamp(min=0)
+    return int((gains.max() - gains <= allowed).int().argmax())
 
 
-def candidate_betas(ground: Groundwork) -> Tensor:
-    """[D, P, K] in units of reward, for each measure of uncertainty."""
-    visits = ground.data.counts.sum(-1, keepdim=True) * ground.problem.uniform_policy()
-    total = (ground.uncertainty.flatten(2) @ visits.float().flatten(1)[..., None])[..., 0]
-    mean = (total / visits.sum((1, 2))[:, None]).clamp(min=0.1)  # a uniform logger's is near 0
-    return (ground.units.deviation[:, None] / mean)[..., None] * visits.new_tensor(CANDIDATES)
-
-
-def held_out_values(ground: Groundwork, recipe: Recipe, betas: Tensor) -> tuple[Tensor, Tensor]:
-    """What the policies of `betas` [D, K, P] are worth, and how sure their lead over cloning is.
-
-    Both are [D, K], in the networks' units. The second is a rough standard error.
-    """
-    data, parts = ground.data, halves(ground.data, ground.rows)
-    recipe = recipe.share(SHARE_OF_ROUNDS, SHARE_OF_BATCH)
-    learning = Replay(data, [rows for both in parts for rows in both], "candidates")
-    judging = Replay(data, [rows for both in parts for rows in reversed(both)], "judges")
-    candidates = MinibatchIteration(ground, learning, recipe, betas[learning.dataset], shared=True)
-    list(candidates.train("trying betas"))
-    judged = _doubly_robust if ground.problem.horizon == 1 else _by_a_judge
-    found = judged(candidates, judging, ground.rarity())
-    values, errors = (x.view(len(parts), 2, -1) for x in found)
-    return values.mean(1), _widened(errors.mean(1), values)
+def candidate_betas(replay: Replay, rule: PenalizedNetwork) -> Tensor:
+    """[D, K] in the reward's units, whatever the scale of the penalty."""
+    batch, uncertainty = rule.sampled(replay)
+    charges = rule.excess(uncertainty)[:, 0]
+    mean = (charges * batch.available).sum((1, 2)) / batch.available.sum((1, 2))
+    unit = rule.scaling.deviation / mean.where(mean > 0, 1)
+    return unit[:, None] * unit.new_tensor(CANDIDATES)
 
 
 def _widened(errors: Tensor, values: Tensor) -> Tensor:
     """`errors` [D, K], scaled up where the two halves' `values` [D, 2, K] disagree by more.
 
-    A judge's errors count only the luck of the rows. Far from the data it also guesses, and then
+    The errors count only the noise of the rows. Far from the data a critic also guesses, and then
     the halves guess differently. One ratio serves all candidates, since a pair can agree by chance.
     """
     leads = values - values[..., -1:]
@@ -80,61 +103,72 @@ def _widened(errors: Tensor, values: Tensor) -> Tensor:
     return errors * ratio.nan_to_num(1, 1).clamp(min=1)
 
 
-def _by_a_judge(
-    candidates: MinibatchIteration, judging: Replay, rarity: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Values and errors [G, K] by fitted Q-evaluation."""
-    ground, dataset = candidates.ground, judging.dataset
-    samples = ground.data.counts.sum((1, 2))[dataset, None]
+class _Critics(NetworkIteration):
+    """A critic is as easily misled off the data as a learner. So it learns what rare actions have
+    in common, which takes few rows where each one's own advantage takes many."""
 
-    # A judge is as easily misled off the data as a learner. So it learns what rare actions have
-    # in common, and has a light penalty of its own, which shrinks as the log grows.
-    error = ground.units.deviation[dataset, None] / samples.sqrt()
-    judges = MinibatchIteration(
-        ground,
-        judging,
-        candidates.recipe,
-        JUDGES_CAUTION * error[..., None].expand(-1, candidates.loss.shape[1], 1),
-        follow=lambda states, steps: candidates.values(states, steps).actions,
-        shared=True,
-        rarity=rarity,
+    def regression(self, q: Network, at: CoverageAt) -> Tensor:
+        return at.values(q, unusual(at.log_odds()))
+
+
+def fitted_q_evaluation(
+    candidates: NetworkIteration, held_out: Replay, data: Dataset, keys: Training
+) -> tuple[Tensor, Tensor]:
+    """[G, K] the candidates' values, and rough standard errors of their leads over cloning."""
+    rule, samples = candidates.rule, held_out.samples[:, None]
+
+    def policy(batch: Batch, at: CoverageAt) -> Tensor:
+        return candidates.backup(rule.q, batch, at)[1]
+
+    # The critics have a light penalty of their own, which falls as the log grows.
+    caution = (rule.scaling.unit(samples) / (2 * samples).sqrt()).expand_as(rule.betas)
+    q = Network(
+        held_out, rule.scaling.encoder, keys, True, len(CANDIDATES), "trunk", has_slope=True
     )
-    list(judges.train("judging them"))
-    starts = _starts(ground)[dataset]
-    values = judges.values(starts, torch.zeros_like(starts)).values.mean(-1)
+    parts = rule.scaling, rule.coverage, Support(), caution, [False], rule.actor
+    critics = _Critics(PenalizedNetwork(q, *parts), policy)
+    Trainer(critics, held_out, rule.scaling, keys).run()
 
+    values = start_value(critics, held_out, data)
+
+    batch = rule.scaling.standardized(held_out.draw(0, SAMPLED_ROWS))
     # Where a policy leaves the logger's usual action, the two means' variances go as 1 / mu.
-    rows = judges.replay.draw(JUDGED_STATES)
-    actions = judges.values(rows.state, rows.step).actions
-    excess = rarity[dataset[:, None, None], 0, rows.state[:, None], actions]
-    variance = (1 + (1 + excess).square()).where(excess > 0, 0).mean(-1)
-    return values, (variance * ground.problem.steps_left() / samples).sqrt()
+    rarity = 1 + beyond_least((at := rule.after(batch)).rarity())
+    differs = rarity > 1 if at.actions is None else distinctness(at.actions, at.actions[..., :1, :])
+    variance = policy_average(policy(batch, at), (1 + rarity.square()) * differs)
+    # Errors add up over an episode, which may end long before the discount or the horizon ends it.
+    steps = LONGER_EPISODES / (1 - batch.discount.double().mean(-1, keepdim=True))
+    return values, (variance.mean(-1) / samples).sqrt() * steps.clamp(max=data.problem.steps_left())
 
 
-def _doubly_robust(
-    candidates: MinibatchIteration, judging: Replay, rarity: Tensor
-) -> tuple[Tensor, Tensor]:
+def doubly_robust(candidates: NetworkIteration, held_out: Replay) -> tuple[Tensor, Tensor]:
     """The same for a bandit: a candidate's own belief, corrected by the rows that took its action.
 
-    A judge would doubt whatever a candidate saw and it did not, and so favor timid ones.
+    A critic would doubt whatever a candidate saw and it did not, and so favor timid ones.
     """
-    ground, dataset = candidates.ground, judging.dataset
-    rows = judging.draw(BANDIT_ROWS)
-    actions, believed, _ = candidates.values(rows.state, rows.step)
-    odds = (1 + rarity[dataset[:, None], 0, rows.state]).square().reciprocal()
-    odds = odds * ground.problem.available[rows.state]
-    inverse = odds.sum(-1) / odds.gather(-1, rows.action[..., None])[..., 0].clamp(min=1e-6)
-    weights = inverse[:, None] * (actions == rows.action[:, None])
+    rule = candidates.rule
+    batch = rule.scaling.standardized(held_out.draw(0, BANDIT_ROWS))
+    here = rule.at(batch.state, batch.step, batch.number)
+    q, policy, _ = candidates.backup(rule.q, batch._replace(next_available=batch.available), here)
+    if here.actions is None:
+        odds = (1 + beyond_least(here.rarity()[:, 0])) ** -2 * batch.available
+        weights = batch.taken(policy) * (odds.sum(-1) / batch.taken(odds))[:, None]
+    else:
+        rarity = rule.before(batch).rarity().clamp(max=RAREST**-0.5)
+        weights = batch.taken(followed(policy, here.actions, batch.action) * rarity.square())
     weights /= weights.mean(-1, keepdim=True).clamp(min=0.1)
-    worth = believed + weights * (ground.units.rewards(rows, dataset)[:, None] - believed)
-    samples = ground.data.counts.sum((1, 2))[dataset, None]
-    return worth.mean(-1), (worth - worth[:, -1:]).std(-1) / samples.sqrt()
+    residuals = batch.reward[:, None] - candidates.prediction(batch)
+    worth = policy_average(policy, q) + weights * residuals
+    return worth.mean(-1), (worth - worth[:, -1:]).std(-1) / held_out.samples[:, None].sqrt()
 
 
-def _starts(ground: Groundwork) -> Tensor:
-    """[D, N] first states, at even quantiles of the log's."""
-    cumulative = ground.data.starts()[0].cumsum(-1)
-    quantiles = (
-        torch.arange(JUDGED_STATES, device=cumulative.device).double() + 0.5
-    ) / JUDGED_STATES
-    return torch.searchsorted(cumulative, quantiles * cumulative[:, -1:])
+def start_value(iteration: NetworkIteration, replay: Replay, data: Dataset) -> Tensor:
+    """[G, K] the mean of Vhat over even quantiles of the log's first states."""
+    rule, cumulative = iteration.rule, data.starts()[0].cumsum(-1).repeat_interleave(2, 0)
+    places = torch.arange(SAMPLED_ROWS, device=cumulative.device).double()
+    states = torch.searchsorted(cumulative, (places + 0.5) / SAMPLED_ROWS * cumulative[:, -1:])
+    first = torch.zeros_like(states)
+    inputs = rule.scaling.encoder(data.problem.inputs[states], first)
+    start = rule.at(inputs, first, states)
+    arriving = replay.draw(0, SAMPLED_ROWS)._replace(next_available=data.problem.available[states])
+    return iteration.backup(rule.q, arriving, start)[2].mean(-1)

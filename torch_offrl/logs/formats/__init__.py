@@ -15,8 +15,7 @@ from torch_offrl.errors import InputError
 from torch_offrl.logs.columns import Columns, field_name
 from torch_offrl.logs.formats import hdf5, json_lines, minari, npz, parquet, text
 from torch_offrl.logs.formats.base import Format, from_arrays
-from torch_offrl.logs.formats.streams import COMPRESSED
-from torch_offrl.logs.nested import flattened
+from torch_offrl.logs.formats.nested import flattened
 from torch_offrl.logs.raw_table import RawTable
 from torch_offrl.logs.schema import Schema
 
@@ -29,19 +28,6 @@ class MinariDataset(Protocol):
 TableSource = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | MinariDataset
 # The first that matches reads the file.
 FORMATS: tuple[Format, ...] = (minari, parquet, hdf5, npz, json_lines, text)
-_UNREAD = {
-    b"PK\x03\x04": "a zip archive, such as a workbook or a torch file; save the log as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV UTF-8",
-    b"\x93NUMPY": "a single NumPy array; save named arrays with numpy.savez",
-    b"ARROW1": "a Feather file; save it as Parquet",
-    b"SQLite format": "an SQLite database; export the table as CSV",
-    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
-    b"\x1f\x8b": "compressed with gzip; end its name with .gz",
-    **dict.fromkeys(
-        (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
-        "a pickle, which is not safe to load; pass its arrays or frame to fit() in Python",
-    ),
-}
 
 
 def open_table(
@@ -73,7 +59,10 @@ def open_table(
     raw = _without_blank_rows(raw, keep_gaps) if raw.unit == "line" else _without_index(raw)
     if len(raw) == 0:
         raise InputError(f"{raw.source} has no rows")
-    return flattened(raw, columns, len(schema.state) > 1 if schema else None)
+    if columns.decimal:
+        raw = dataclasses.replace(raw, decimal={"point": ".", "comma": ","}[columns.decimal])
+    is_wide = len(schema.state) + len(schema.identifiers) > 1 if schema else None
+    return flattened(raw, columns, is_wide)
 
 
 def _from_file(path: Path, columns: Columns) -> RawTable:
@@ -89,17 +78,8 @@ def _from_file(path: Path, columns: Columns) -> RawTable:
     chosen = next((kind for kind in FORMATS if kind.matches(path, start)), None)
     if chosen is None:
         raise InputError(f"{path} is a folder with no Parquet files, JSON lines or Minari dataset")
-    if chosen is text and path.suffix not in COMPRESSED:
-        for signature in filter(start.startswith, _UNREAD):
-            raise InputError(f"{path} is {_UNREAD[signature]}")
     with decoding(path):
-        try:
-            return chosen.read(path, columns)
-        except ValueError as error:
-            is_encoding = isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error)
-            if is_encoding and chosen in (text, json_lines):
-                raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
-            raise
+        return chosen.read(path, columns)
 
 
 def _without_arrow_cells(table: pd.DataFrame) -> pd.DataFrame:

@@ -6,11 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from torch_offrl.errors import InputError
-from torch_offrl.logs.cells import natural_order
-from torch_offrl.logs.columns import Columns
+from torch_offrl.logs.cells import listed, natural_order
+from torch_offrl.logs.columns import Columns, resembled
 from torch_offrl.logs.raw_table import RawTable
+from torch_offrl.memory import require_bytes
 
 # Peak memory while a log is read, beyond the file's own bytes; measured on logs of 10^7 rows.
 BYTES_PER_ROW = 150
@@ -34,6 +36,15 @@ def files_under(folder: Path, *suffixes: str) -> list[Path]:
     return sorted((path for path in visible if path.is_file()), key=natural_order)
 
 
+def require_room_for(path: Path, per_byte: float) -> None:
+    """Refuse text that would not fit in memory. It is measured as it unpacks, and not kept."""
+    size = 0
+    with pa.input_stream(path) as stream:
+        while piece := stream.read(2**20):
+            size += len(piece)
+            require_bytes(per_byte * size, f"{path} expands to over {size / 1e6:,.0f} MB, which")
+
+
 def from_arrays(arrays: Mapping[str, Any], source: str, columns: Columns) -> RawTable:
     """Arrays that play no part in a log are not even read, so they may hold anything."""
     wanted = [name for name in arrays if columns.roles_of(name)]
@@ -42,8 +53,8 @@ def from_arrays(arrays: Mapping[str, Any], source: str, columns: Columns) -> Raw
         read |= _leaves(str(name), arrays[name], source)
     lengths = {name: len(array) for name, array in read.items()}
     if len(set(lengths.values())) > 1:
-        listed = ", ".join(f"{name} {length}" for name, length in lengths.items())
-        raise InputError(f"{source}: the lengths disagree: {listed}")
+        each = {length: f"{name} {length}" for name, length in lengths.items()}
+        raise InputError(f"{source}: the lengths disagree: {listed(each.values())}")
     spread: dict[str, Any] = {}
     for name, array in read.items():
         roles = columns.roles_of(name)
@@ -55,7 +66,10 @@ def from_arrays(arrays: Mapping[str, Any], source: str, columns: Columns) -> Raw
         is_set = "available" in roles and array.ndim > 1
         spread |= {name: list(array)} if is_set else spread_array(name, array)
     rows = range(max(lengths.values(), default=1))
-    unread = dict.fromkeys((str(name) for name in arrays if name not in wanted), False)
+    unread: dict[str, Any] = {str(name): False for name in arrays if name not in wanted}
+    for name in filter(resembled, set(arrays) - set(wanted)):  # the user will be asked about it
+        if not isinstance(arrays[name], Mapping) and np.size(arrays[name]) == len(rows):
+            unread[str(name)] = np.ravel(arrays[name])
     return RawTable(pd.DataFrame(unread | spread, rows, copy=False), source)
 
 

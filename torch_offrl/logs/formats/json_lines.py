@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from torch_offrl.errors import InputError
 from torch_offrl.logs.columns import Columns
-from torch_offrl.logs.formats.base import files_under
-from torch_offrl.logs.formats.streams import head_of, require_room_for
+from torch_offrl.logs.formats.base import files_under, require_room_for
 from torch_offrl.logs.raw_table import RawTable
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -22,7 +21,7 @@ _BYTES_PER_BYTE = 15  # as Python objects
 def matches(path: Path, start: bytes) -> bool:
     if path.is_dir():
         return bool(files_under(path, *_SUFFIXES))
-    return start.startswith(b'{"') or bool(set(_SUFFIXES) & set(path.suffixes[-2:]))
+    return start.startswith(b'{"') or bool(set(_SUFFIXES) & set(map(str.lower, path.suffixes[-2:])))
 
 
 def read(path: Path, columns: Columns) -> RawTable:
@@ -47,19 +46,23 @@ def read(path: Path, columns: Columns) -> RawTable:
 
 def _values(file: Path) -> tuple[str, dict[int, Any]]:
     """What the file's values are counted in, and each by its number."""
-    first, _, rest = head_of(file).strip().partition("\n")
-    is_a_list_per_line = first.rstrip().endswith("]") and rest.lstrip().startswith("[")
-    with io.TextIOWrapper(pa.input_stream(file), encoding="utf-8-sig") as text:
-        if (first.startswith("[") and not is_a_list_per_line) or first.strip() == "{":
-            whole = json.load(text)
-            return "record", dict(enumerate(whole if isinstance(whole, list) else [whole]))
-        found: dict[int, Any] = {}
-        for number, line in enumerate(text, 1):
-            try:
-                found |= {number: json.loads(line)} if line.strip() else {}
-            except json.JSONDecodeError as error:
-                raise InputError(f"{file}, line {number}: not JSON: {error.msg}") from None
-        return "line", found
+    with io.TextIOWrapper(pa.input_stream(file), encoding="utf-8-sig") as stream:
+        text = stream.read()
+    try:
+        whole = json.loads(text)
+        return (
+            ("record", dict(enumerate(whole))) if isinstance(whole, list) else ("line", {1: whole})
+        )
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":  # which is what JSON lines are
+            raise InputError(f"{file}, line {error.lineno}: not JSON: {error.msg}") from None
+    found: dict[int, Any] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            found |= {number: json.loads(line)} if line.strip() else {}
+        except json.JSONDecodeError as error:
+            raise InputError(f"{file}, line {number}: not JSON: {error.msg}") from None
+    return "line", found
 
 
 def _record(value: Any, columns: Columns) -> Any:

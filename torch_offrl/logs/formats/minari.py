@@ -1,6 +1,10 @@
 """A Minari dataset: its id, its folder, or the object."""
 
+import json
+import os
 import re
+import shutil
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +17,85 @@ from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.formats.base import from_arrays, spread_array
 from torch_offrl.logs.raw_table import RawTable
 
+_METADATA = ("metadata.json", "data/metadata.json")
+
 
 def matches(path: Path, start: bytes) -> bool:
     if path.is_dir():
-        return any((path / name).is_file() for name in ("metadata.json", "data/metadata.json"))
+        return any((path / name).is_file() for name in _METADATA)
     return not path.exists() and bool(re.fullmatch(r"[\w./-]+-v\d+", path.as_posix()))
 
 
-def read(path: Path, columns: Columns) -> RawTable:
+def folder(path: Path) -> Path:
+    """Where the dataset with this id is on this machine. Any other `path` is itself."""
+    return _root() / path if not path.exists() and metadata(_root() / path) else path
+
+
+def _root() -> Path:
+    return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+
+
+def metadata(path: Path) -> dict[str, Any]:
+    """What the dataset in a folder says of itself. It is empty for any other log."""
+    files = (file for name in _METADATA if (file := path / name).is_file())
+    with decoding(path):
+        return dict(next((json.loads(file.read_bytes()) for file in files), {}))
+
+
+def _library(why: str) -> Any:
     try:
         import minari
     except ImportError:
-        raise InputError(
-            f"{path} is not a file; to read Minari datasets: pip install 'torch_offrl[minari]'"
-        ) from None
+        raise InputError(f"{why} Minari datasets: pip install 'torch_offrl[minari]'") from None
+    return minari
+
+
+def require_free(name: str) -> None:
+    """Refuse an id that `write` could not use."""
+    _library("to write")
+    if not re.fullmatch(r"([\w-]{2,}/)*[\w-]+-v\d+", name):
+        raise InputError(f"{name} is not a Minari id, such as mine/pendulum-v0")
+    if (_root() / name).exists():
+        raise InputError(f"{_root() / name} exists; give the dataset another name or version")
+
+
+def write(name: str, log: dict[str, Any], **about: Any) -> None:
+    """From arrays under the names of a log's columns. `about` has the spaces, and the metadata."""
+    minari = _library("to write")
+    if "episode" not in log:
+        raise InputError("Minari holds episodes, and these are separate steps; use another format")
+
+    def shaped(values: Any, space: Any) -> Any:
+        return values.astype(space.dtype).reshape(-1, *space.shape)
+
+    episodes = []
+    for rows in np.split(np.arange(len(log["step"])), np.flatnonzero(np.diff(log["episode"])) + 1):
+        own = {column: values[rows] for column, values in log.items()}
+        seen = np.concatenate([own["state"], own["next_state"][-1:]])
+        if not np.array_equal(seen[1:], own["next_state"]):
+            raise InputError("Minari holds whole episodes, and these have gaps; use another format")
+        masks = own.get("action_mask")
+        episodes.append(
+            minari.data_collector.EpisodeBuffer(
+                observations=shaped(seen, about["observation_space"]),
+                actions=shaped(own["action"], about["action_space"]),
+                rewards=own["reward"],
+                terminations=own["terminated"],
+                truncations=own["truncated"],
+                infos={} if masks is None else {"action_mask": np.vstack([masks, masks[-1]])},
+            )
+        )
+    require_free(name)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # that it names no author, and the like
+            minari.create_dataset_from_buffers(name, episodes, **about)
+    except BaseException:
+        shutil.rmtree(_root() / name, ignore_errors=True)
+        raise
+
+
+def read(path: Path, columns: Columns) -> RawTable:
+    minari = _library(f"{path} is not a file; to read")
     if path.is_dir():
         dataset = minari.MinariDataset(path / "data" if (path / "data").is_dir() else path)
     else:
@@ -62,7 +131,11 @@ def _episode(episode: Any, source: str) -> dict[str, Any]:
             f"{source}, episode {episode.id}: {min(wrong)} observations for {steps} steps, "
             f"where there should be one more"
         )
+    # Gymnasium's environments give the mask among the infos, and PettingZoo's in the observation.
+    holders = (part for part in (episode.infos, episode.observations) if isinstance(part, dict))
+    masks = [np.asarray(part["action_mask"])[:steps] for part in holders if "action_mask" in part]
     return {
+        **({"action_mask": masks[0]} if masks else {}),
         "episode": np.full(steps, episode.id),
         "step": np.arange(steps),
         **{name: values[:-1] for name, values in seen.items()},

@@ -1,0 +1,2 @@
+# Linear dynamics and quadratic costs, with continuous states and actions.
+_target_: torch_offrl.instances.LQR

@@ -1,0 +1,2 @@
+# ReBRAC, for continuous actions.
+_target_: torch_offrl.algorithms.rebrac.ReBRAC

@@ -1,0 +1,2 @@
+# SAC with N critics, for continuous actions.
+_target_: torch_offrl.algorithms.sac_n.SACN

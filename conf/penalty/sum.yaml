@@ -1,0 +1,2 @@
+# A weighted sum of the penalties that penalty.of names.
+_target_: torch_offrl.Sum

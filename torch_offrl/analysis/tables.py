@@ -1,0 +1,178 @@
+"""The summary as tables for people to read."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from torch_offrl.analysis.results import in_reading_order, zero_policy
+from torch_offrl.analysis.statistics import SCALES, cvar_column
+
+LEGEND = (
+    "± is a 95% interval over seeds. 'vs naive' is the paired difference from the same learner "
+    "with no penalty: below zero, pessimism wins. 'clipped' is the share of the log whose value "
+    "was cut down to the cap, which can hide divergence."
+)
+SCALE_LEGEND = (
+    "'score' is 0 for uniform play or its stand-in, and 'improvement' is 0 for the logger; both "
+    "are 1 for optimal play or the reference. A CVaR is the mean over that worst share of seeds."
+)
+REASON_LEGEND = (
+    "'overvalues' is the estimate less the true value, and 'undervalues' is how far the values of "
+    "the optimal policy's actions fall below their backups. With 'optimization' they add up to the "
+    "suboptimality. 'covers' is the share of exact Bellman errors within the width, and 'rank' the "
+    "rank correlation of the two."
+)
+MAX_OVERVIEW_LEARNERS = 12
+
+
+def number(value: float, sign: str = "", like: float | None = None) -> str:
+    """`value` in the notation that suits it, or that suits `like`."""
+    if math.isnan(value):
+        return "-"
+    size = abs(value if like is None else like)
+    return f"{value:{sign}z.3f}" if size < 1e-12 or 1e-3 <= size < 1e5 else f"{value:{sign}.1e}"
+
+
+def _with_margin(row: Any, column: str, sign: str = "") -> str:
+    mean, margin = row[column], row[f"{column}_high"] - row[column]
+    return number(mean, sign) + ("" if math.isnan(margin) else f" ± {number(margin, like=mean)}")
+
+
+def size_text(size: int) -> str:
+    return f"{size:,}" if size < 10**7 else f"{size:.3g}"
+
+
+def weights_text(least: float, most: float, zeros: int, fits: int) -> str:
+    span = " to ".join(dict.fromkeys(f"{weight:.3g}" for weight in (least, most)))
+    return span + (f" (0 in {zeros} of {fits} fits)" if 0 < zeros < fits else "")
+
+
+def _labels(row: Any) -> dict[str, str]:
+    diverged = f" ({row['diverged']} diverged)" if row["diverged"] else ""
+    seeds = f"{row['seeds']}{diverged}"
+    return {"learner": row["method"], "size": size_text(row["size"]), "seeds": seeds}
+
+
+def _percent(share: float) -> str:
+    return "-" if math.isnan(share) else f"{share:.0%}"
+
+
+def _by_problem(summary: pd.DataFrame) -> dict[str, list[Any]]:
+    problems: dict[str, list[Any]] = {problem: [] for problem in summary["problem"]}
+    for row in in_reading_order(summary).to_dict("records"):
+        problems[row["problem"]].append(row)
+    return problems
+
+
+def _filled(lines: list[dict[str, str]], kept: Sequence[str] = ()) -> pd.DataFrame:
+    """The table, less its empty columns."""
+    names = [name for name in lines[0] if name in kept or any(line[name] != "-" for line in lines)]
+    return pd.DataFrame([[line[name] for name in names] for line in lines], columns=names)
+
+
+def overview(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """One table of scores with a column per learner, if there is something to compare."""
+    scored = summary[summary["score"].notna() & (summary["task"] == "control")]
+    if scored.empty:
+        return
+    methods = in_reading_order(scored.assign(size=0))["method"].unique()
+    lines: dict[tuple[str, int], dict[str, str]] = {}
+    for problem, rows in _by_problem(scored).items():
+        for row in rows:
+            empty = {"problem": problem, "size": size_text(row["size"])} | dict.fromkeys(
+                methods, "-"
+            )
+            line = lines.setdefault((problem, row["size"]), empty)
+            line[row["method"]] = _with_margin(row, "score")
+    if 1 < len(methods) <= MAX_OVERVIEW_LEARNERS:
+        heading = (
+            f"Mean score ± 95% interval; 0 is {zero_policy(scored['instance'])} and 1 is optimal"
+        )
+        heading += ", or the reference where scores are not exact" * any(scored["rollouts"] > 0)
+        yield heading, _filled(list(lines.values()))
+
+
+def score_tables(
+    summary: pd.DataFrame, levels: Sequence[float]
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """For each control problem, the scores on both scales, with their tails."""
+    for problem, rows in _by_problem(summary[summary["task"] == "control"]).items():
+        lines = [_labels(row) for row in rows]
+        for line, row in zip(lines, rows, strict=True):
+            for name in SCALES:
+                line[name] = _with_margin(row, name)
+                for level in levels:
+                    line[f"{name}, {100 * level:g}% CVaR"] = number(row[cvar_column(name, level)])
+            line["below logger"] = _percent(row["below_logger"])
+        yield f"{problem}: scores", _filled(lines)
+
+
+def reason_tables(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """For each control problem, the parts of the suboptimality and what the penalty did."""
+    for problem, rows in _by_problem(summary[summary["spurious"].notna()]).items():
+        lines = [
+            {
+                **_labels(row),
+                "auto chose": _chosen_weights(row),
+                "mean penalty": number(row["mean_penalty"]),
+                "overvalues": number(row["spurious"]),
+                "undervalues": number(row["intrinsic"]),
+                "optimization": number(row["optimization"]),
+                "width covers": _percent(row["width_coverage"]),
+                "width rank": number(row["width_rank"]),
+            }
+            for row in rows
+        ]
+        yield f"{problem}: why", _filled(lines)
+
+
+def _chosen_weights(row: Any) -> str:
+    if row["beta"] != "auto":
+        return "-"
+    return weights_text(row["beta_least"], row["beta_most"], row["unpenalized"], row["seeds"])
+
+
+def _interval_figures(row: Any) -> dict[str, str]:
+    """What only an estimator's rows have."""
+    coverage = row.get("coverage", math.nan)
+    return {
+        "bias": "-" if math.isnan(coverage) else _with_margin(row, "overestimation", "+"),
+        "RMS error": "-" if math.isnan(coverage) else number(row["root_mean_squared_error"]),
+        "interval held": _percent(coverage),
+        "width": number(row.get("width", math.nan)),
+    }
+
+
+def problem_tables(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """A heading and a table of text for each instance, data and task."""
+    for problem, rows in _by_problem(summary).items():
+        lines = [
+            {
+                **_labels(row),
+                row["metric"].replace("_", " "): _with_margin(row, "mean"),
+                "worst tenth": number(row["worst_tenth"]),
+                **_interval_figures(row),
+                "vs naive": _with_margin(row, "difference", "+")
+                + (f" ({row['pairs']} pairs)" if 0 < row["pairs"] < row["seeds"] else ""),
+                "estimate": number(row["estimate"]),
+                "lower bound": number(row["value_lower_bound"]),
+                "value": number(row["value"]),
+                "rollouts' error": number(row["value_error"]) if row["rollouts"] > 0 else "-",
+                "cloning": number(row["cloning_value"]),
+                "clipped": _percent(row["clipped_fraction"]),
+            }
+            for row in rows
+        ]
+        values = {
+            name: {number(row[f"{name}_value"]) for row in rows}
+            for name in ("optimal", "behavior", "uniform")
+        }
+        if rows[0]["instance"] == "lqr":
+            values["heavy-handed"] = values.pop("uniform")
+        known = [f"{name} {min(v)}" for name, v in values.items() if len(v) == 1 and v != {"-"}]
+        heading = problem + (f" ({', '.join(known)})" if known else "")
+        if rows[0]["rollouts"] > 0:
+            heading = heading.replace("(optimal", "(reference") + ": by rollouts, so not exact"
+        yield heading, _filled(lines, kept=["vs naive"])

@@ -1,0 +1,303 @@
+"""The values of any policies on one log, with the same nuisance fits, so that they are paired."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from torch_offrl.algorithms.base import Learner
+from torch_offrl.algorithms.fits import Estimate
+from torch_offrl.algorithms.rules import Rule
+from torch_offrl.algorithms.trainer import Training
+from torch_offrl.applied import encoding
+from torch_offrl.applied.comparison import MAX_UNTRIED, Comparison, episodes_or_decisions
+from torch_offrl.applied.evidence import balanced
+from torch_offrl.applied.step_effects import doubts_about_pooling
+from torch_offrl.applied.verdict import Verdict
+from torch_offrl.applied.weighting import take
+from torch_offrl.errors import InputError
+from torch_offrl.estimators import amounts
+from torch_offrl.estimators.amounts import MOST_NUMBERS
+from torch_offrl.estimators.base import Value
+from torch_offrl.estimators.catalog import USUAL_ESTIMATOR, by_unit, estimate, reward_tails
+from torch_offrl.estimators.groups import Flags, totals
+from torch_offrl.estimators.log_model import LogModel
+from torch_offrl.estimators.methods.importance_sampling import on_policy
+from torch_offrl.estimators.q_evaluation import QEvaluation
+from torch_offrl.logs.reading import Log
+from torch_offrl.penalties.base import Penalty
+from torch_offrl.problem import Problem
+from torch_offrl.randomness import Floats, Ints, stream
+from torch_offrl.tensors import moved
+
+ABOUT = (
+    "No policy is judged on rows that it learned from: the learner ran again on each half of the "
+    "log, and was judged on the other half. The interval is stretched toward the saved policy."
+)
+FEWEST = 4  # units, for two in each half
+# A part is judged on at most so many rows, and so many rows times steps.
+MAX_LABEL_ROWS, MAX_DECISIONS, MAX_VECTOR_ROWS = 1_000_000, 250_000, 25_000
+MAX_ROW_STEPS = 20_000_000
+Action = int | tuple[float, ...]  # its number, or a continuous one
+# Passes on a fit's estimates, and is told at most how many there will be.
+Watch = Callable[[Iterable[Estimate], int], Iterable[Estimate]]
+
+
+class NoVerdict(InputError):
+    """Its text is the reason, as a sentence."""
+
+
+def require_an_estimator(problem: Problem) -> None:
+    if problem.is_continuous and (problem.horizon != 1 or problem.action_dim > MOST_NUMBERS):
+        fault = "have later effects" if problem.horizon != 1 else "have too many parts"
+        raise NoVerdict(
+            f"The actions are continuous and {fault}, so no estimate from the log can be trusted. "
+            "Test the policy in a simulator or a small trial."
+        )
+
+
+class Judge:
+    """Of `parts` of a log that share no unit. Each has its own nuisance fits.
+
+    Args:
+        doubts: Reasons not to trust any verdict on this log.
+        has_errors: False if its units are too few to show any, so that intervals hold every value.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[Log],
+        problem: Problem,
+        pooled: bool,
+        seed: int,
+        doubts: Sequence[str] = (),
+        estimator: str = USUAL_ESTIMATOR,
+        has_errors: bool = True,
+    ) -> None:
+        self.parts, self.problem, self.pooled, self.seed = parts, problem, pooled, seed
+        self.doubts, self.estimator, self._has_errors = doubts, estimator, has_errors
+        self.models = [encoding.log_model(self._sample(p), problem, pooled, seed) for p in parts]
+        sizes = np.array([encoding.first_weights(part).sum() for part in parts])
+        self._shares, self._tails = sizes / sizes.sum(), reward_tails(self.models)
+
+    @classmethod
+    def of_halves(
+        cls, log: Log, problem: Problem, pooled: bool, seed: int, is_vouched_for: bool = False
+    ) -> "Judge":
+        """For policies that are learned from `log`. The user may have vouched for pooling."""
+        require_an_estimator(problem)
+        doubts = doubts_about_pooling(log, is_vouched_for) if pooled else []
+        units = log.episodes if log.unit is None else len(np.unique(log.unit))
+        if units < FEWEST <= log.episodes:
+            log = dataclasses.replace(log, unit=None)
+            doubts.append(
+                f"The log has too few parts that stand apart: {units}. It cannot tell what the "
+                "actions did from how those units or periods differ anyway. If units are only "
+                "copies of one environment, name their column as columns.environment instead."
+            )
+        unit = log.episode if log.unit is None else log.unit
+        has_start = np.bincount(unit, encoding.known_starts(log, pooled)) > 0
+        if (count := has_start.sum()) < FEWEST:
+            what = episodes_or_decisions(problem) if log.unit is None else "units"
+            raise NoVerdict(
+                f"There are too few {what} to learn from some and judge on the rest: {count}. "
+                "About 30 are needed."
+            )
+        half_of = _deal(has_start, 2, stream("halves", seed))[unit]
+        halves = [take(log, np.flatnonzero(half_of == number)) for number in range(2)]
+        return cls(halves, problem, pooled, seed, doubts, has_errors=units >= FEWEST)
+
+    @cached_property
+    def logger(self) -> Value:
+        """What its episodes earned, and would have gone on to earn."""
+        return Value.joined(self._loggers, self._shares)
+
+    @cached_property
+    def _loggers(self) -> list[Value]:
+        return [by_unit(on_policy(QEvaluation.of_logger(m)), m, self._tails) for m in self.models]
+
+    def fixed(self, table: Floats, at_worst: bool = False) -> Value:
+        """Of a policy [T or 1, S, A], or continuous actions [1, S, m], that no row here shaped.
+
+        `at_worst`, any value may follow an action that the log did not try.
+        """
+        parts = range(len(self.models))
+        return Value.joined([self._on(part, table, at_worst) for part in parts], self._shares)
+
+    def _on(self, part: int, table: Floats, at_worst: bool = False) -> Value:
+        model = self.models[part]
+        if self.problem.is_continuous:
+            return by_unit(amounts.estimate(model, table[0, model.states]), model, self._tails)
+        fqe = QEvaluation(model, table[:, model.states])
+        # A policy that acts as the logger does has the logger's value, however that is estimated.
+        if (fqe.chance > 1 - 1e-6).all() or np.allclose(fqe.chance, model.propensity, 1e-3):
+            return self._loggers[part]
+        return estimate(self.estimator, fqe, self._tails, at_worst)
+
+    def learned(
+        self,
+        saved: Rule,
+        learner: Learner,
+        penalty: Penalty,
+        beta: float,
+        device: torch.device,
+        watch: Watch,
+    ) -> Value:
+        """Of the `saved` rule, which `learner` made of the whole log with that `beta`.
+
+        The learner runs again on each half, and is judged on the other. The saved rule learned from
+        twice as much, so there is room for Burman's (1989) correction: its lead over those two
+        policies on all rows.
+        """
+        seeds = stream("refits", self.seed).integers(2**31, size=2).tolist()
+        data = encoding.log_data(list(map(balanced, self.parts)), self.problem, seeds, self.pooled)
+        if isinstance(learner, Training):  # as many steps and passes, at the cost of one fit
+            learner = learner.cheaper(self.problem, of_steps=1, of_batch=0.5)
+        try:
+            fit = learner.begin_fit(moved(data, device), penalty.settled(beta))
+            first, second = _tables(watch(fit, fit.length), self.problem)
+        except InputError as error:
+            raise NoVerdict(f"The learner failed on half of the episodes: {error}.") from None
+        whole = encoding.tabulate(saved, self.problem, np.arange(self.problem.states))
+        return self.cross_fitted(whole, first, second)
+
+    def cross_fitted(self, whole: Floats, first: Floats, second: Floats) -> Value:
+        """For the policies [T, S, A] that were learned from the whole log, and from each half."""
+        each = []
+        for part, tables in enumerate([(second, first, whole), (first, second, whole)]):
+            values: list[Value] = []
+            for table in tables:
+                same = (v for v, t in zip(values, tables, strict=False) if np.array_equal(t, table))
+                values.append(next(same, None) or self._on(part, table))
+            each.append(values)
+        held_out, own, saved = (Value.joined(v, self._shares) for v in zip(*each, strict=True))
+        # Each half trains one policy and judges the other, so their errors can move together,
+        # but only where noise decides the policy. There the saved one differs from them, too.
+        change = (saved - held_out).influence
+        unsteady = dataclasses.replace(held_out, unsteady=float(change @ change))
+        return unsteady.widened(saved.estimate - (held_out.estimate + own.estimate) / 2)
+
+    @cached_property
+    def single_looks(self) -> dict[Action, float]:
+        """A quick value of always taking each action that was tried enough."""
+        if self.problem.is_continuous:
+            return self._amount_looks()
+        available, looks = self.problem.available.numpy(), dict[Action, float]()
+        states = np.concatenate([part.state for part in self.parts])
+        for action in np.flatnonzero(available[states].all(0)).tolist():
+            found = [self._look(model, action) for model in self.models]
+            if np.isfinite(found).all():
+                looks[action] = self._shares @ found
+        return looks
+
+    def _amount_looks(self) -> dict[Action, float]:
+        """Of round amounts, on finer and finer grids around the best so far."""
+        log, looks = self.parts[0], dict[Action, float]()
+        (low, high), best = log.action_range, np.median(log.actions[log.action], 0)
+        digits = (2 - np.floor(np.log10(high - low))).astype(int).tolist()
+        for step in (1 / 3, 1 / 9, 1 / 27):
+            for move in itertools.product((-step, 0, step), repeat=len(best)):
+                point = (best + (high - low) * move).tolist()
+                action = tuple(np.clip(list(map(round, point, digits)), low, high).tolist())
+                if action not in looks and (value := self._always(action)).untried <= MAX_UNTRIED:
+                    looks[action] = value.estimate
+            best = np.array(max(looks, key=looks.__getitem__, default=best))
+        return looks
+
+    def _always(self, action: Action) -> Value:
+        row = (
+            np.array(action) if isinstance(action, tuple) else np.eye(self.problem.actions)[action]
+        )
+        return self.fixed(np.tile(row, (1, self.problem.states, 1)))
+
+    def label(self, action: Action) -> str:
+        if not isinstance(action, tuple):
+            return str(self.parts[0].actions[action])
+        columns = zip(self.parts[0].roles.found["action"], action, strict=True)
+        return ", ".join(f"{name} {amount:z.12g}" for name, amount in columns)
+
+    @cached_property
+    def single_actions(self) -> dict[Action, Value]:
+        """The value of always taking the action that looks best, if one was tried enough."""
+        if not (looks := self.single_looks):
+            return {}
+        value = self._always(best := max(looks, key=looks.__getitem__))
+        return {best: value} if value.untried <= MAX_UNTRIED else {}
+
+    def _look(self, model: LogModel, action: int) -> float:
+        """A quick value of always taking `action`. NaN if too many states never had it."""
+        is_taken = model.action == action
+        if model.features is not None:
+            is_tried = ~model.is_rare[:, action]
+        else:
+            is_tried = totals(model.state, is_taken * 1.0)[model.state] > 0
+        is_known = model.rows.propensity is not None or is_tried.mean() >= 1 - MAX_UNTRIED
+        if not (is_known and is_taken.any()):
+            return np.nan
+        if self.problem.horizon == 1:
+            weights = (model.rows.samples / model.propensity)[is_taken]
+            residuals = model.reward[is_taken] - model.mean_rewards[model.state[is_taken], action]
+            fitted = model.mean_rewards[model.state, action]
+            return float(
+                np.average(fitted, weights=model.rows.samples) + weights @ residuals / weights.sum()
+            )
+        table = np.eye(model.actions)[np.full((1, len(model.states)), action)]
+        return float(QEvaluation(model, table).values[0, model.state[model.first_rows]].mean())
+
+    def comparison(self, value: Value, rival: Value | None = None, among: int = 1) -> Comparison:
+        """Against a `rival` or the logger. `value` may have been the best `among` several."""
+        against = "the other policy" if rival else "the logger"
+        value = value if self._has_errors else value.widened(-math.inf).widened(math.inf)
+        return Comparison(value, rival or self.logger, against, self.models, self.doubts, among)
+
+    def verdict(self, value: Value, among: int = 1) -> Verdict:
+        """Against the logger, and beside the best single action."""
+        comparison, about = self.comparison(value, among=among), {}
+        for action, single in () if comparison.has_diverged else self.single_actions.items():
+            lead = self.comparison(value, single)
+            about = {
+                "best_action": self.label(action),
+                "best_action_value": lead.rival_value,
+                **dict(zip(("lead", "lead_low", "lead_high"), lead.gain_figures, strict=True)),
+            }
+        return comparison.verdict(about=ABOUT, **about)
+
+    def lower_bound(self, value: Value, among: int = 1) -> float:
+        return self.comparison(value, among=among).lower_bound
+
+    def _sample(self, part: Log) -> Log:
+        """As many of its episodes as can be judged quickly."""
+        horizon = self.problem.horizon or 1
+        of_vectors = MAX_DECISIONS if self.problem.horizon == 1 else MAX_VECTOR_ROWS
+        most = of_vectors if part.has_vectors else MAX_LABEL_ROWS
+        most = min(most, MAX_DECISIONS) if part.is_continuous else most
+        most = min(most, MAX_ROW_STEPS // horizon) if self.pooled else most
+        every = part.episodes // max(100, part.episodes * most // len(part.step))
+        if every <= 1:
+            return part
+        has_start = np.bincount(part.episode, encoding.known_starts(part, self.pooled)) > 0
+        share = _deal(has_start, every, stream("judged", self.seed))
+        return take(part, np.flatnonzero(share[part.episode] == 0))
+
+
+def _deal(has_start: Flags, parts: int, rng: np.random.Generator) -> Ints:
+    """[U] a random part for each unit. Those that have an episode's start are dealt out evenly."""
+    order = rng.permutation(len(has_start))
+    order = order[np.argsort(~has_start[order], kind="stable")]
+    return order.argsort() % parts
+
+
+def _tables(estimates: Iterable[Estimate], problem: Problem) -> Floats:
+    """[2, T, S, A] the policy of each half."""
+    columns = problem.action_dim or problem.actions
+    tables = np.zeros((2, problem.horizon or 1, problem.states, columns))
+    for found in estimates:
+        table = found.policy if found.action is None else found.action
+        tables[:, found.step] = table[:, 0].cpu().numpy()
+    if not np.isfinite(tables).all():
+        raise InputError("it did not converge")
+    return tables

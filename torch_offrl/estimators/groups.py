@@ -1,0 +1,32 @@
+"""Sums and places of rows by group."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from torch_offrl.randomness import Floats, Ints
+
+Flags = NDArray[np.bool_]
+
+
+def totals(group: Ints, values: Floats, groups: int = 0) -> Floats:
+    """The sum of `values` [N] in each `group` [N], for at least that many `groups`."""
+    return np.bincount(group, values, groups).astype(float, copy=False)
+
+
+def rows_by(group: Ints, groups: int) -> list[Ints]:
+    """For each number below `groups`, the places in `group` [N] that hold it."""
+    order = group.argsort(kind="stable")
+    return np.split(order, np.searchsorted(group[order], np.arange(1, groups + 1)))[:groups]
+
+
+def crossed(first: Ints, second: Ints) -> Ints:
+    """[N] a number for each combination that occurs."""
+    codes: Ints = pd.factorize(first * (second.max(initial=0) + 1) + second)[0]
+    return codes
+
+
+def renumbered(group: Ints) -> Ints:
+    """[N] numbers from 0 without gaps, in the same order."""
+    numbers: Ints = (np.bincount(group) > 0).cumsum()[group] - 1
+    return numbers

@@ -1,0 +1,1 @@
+"""The estimators. Each file has a function `estimate`, and its name is the estimator's."""

@@ -1,0 +1,1 @@
+"""The look that all figures share, and the figures that any sweep gets."""
