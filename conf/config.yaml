@@ -1,4 +1,4 @@
-# docs/configuration.md describes every key. `offrl run ... --cfg job` prints them with their values.
+# docs/reference.md describes every key. `offrl run ... --cfg job` prints them with their values.
 defaults:
   - _self_
   - instance: random_tabular

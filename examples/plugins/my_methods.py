@@ -1,4 +1,4 @@
-"""A learner, an instance and a behavior of one's own; docs/extending.md runs them."""
+"""A learner, an instance and a behavior of one's own; docs/algorithms.md runs them."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Discrete batch-constrained Q-learning (Fujimoto, Conti, Ghavamzadeh and Pineau, 2019)."""
+"""Discrete batch-constrained Q-learning (Fujimoto et al., 2019; arXiv 1910.01708)."""
 
 import torch
 from torch import Tensor, nn

@@ -1,6 +1,43 @@
 """The columns of a table of results.
 
-Besides those named here, each setting has a dotted column, such as `learner.ridge`.
+There is a row for each size, seed and beta. Besides the columns named here, each setting has a
+dotted one, such as `learner.ridge`. A column is empty where it does not apply. Below, Qbar is the
+regression, Gamma the penalty, u the penalty at beta 1, Qhat the clipped Qbar - Gamma, and iota = r
++ g P Vhat - Qhat the error under the true MDP. E_pi sums over the steps along pi.
+
+Columns:
+    instance, behavior, task, target, learner, penalty: The job's choices.
+    beta, beta_used: The weight that was asked for, and the number that it came to.
+    size, seed: The dataset.
+    estimate: What the learner believes that its policy is worth.
+    value: The true value of that policy, or of the target in an evaluation.
+    value_error: The standard error of `value`, which is 0 where that is exact.
+    optimal_value, behavior_value, uniform_value: The true values of those policies.
+    cloning_value: The true value of each state's most logged action.
+    score: `value` on a scale where uniform play is 0 and optimal play is 1.
+    suboptimality: `optimal_value - value`.
+    spurious, intrinsic, optimization: Its three parts, which are -E_pihat[iota], E_pi*[iota] and
+        E_pi*[Qhat - Vhat].
+    suboptimality_bound: 2 E_pi*[Gamma].
+    penalty_valid: Whether Gamma covers the Bellman error of Qbar everywhere. If so, `estimate` is
+        at most `value`, and `suboptimality` is within its bound.
+    value_lower_bound: A 95% lower confidence bound on `value`, from the data alone.
+    converged: False after divergence, which leaves the scores empty. It does not say that a network
+        trained for long enough.
+    clipped_fraction: The share of logged rows whose Qhat was cut down to the upper cap.
+    mean_penalty: Gamma at the policy's action, averaged over the logged states.
+    width_rank: The rank correlation of u with the exact Bellman error, in the logged states. Only
+        networks have the `width_` columns on more than their `traced_seeds`.
+    width_coverage, width_ratio: The share of those errors that u covers, and the median of u over
+        the median error. For a network, u is first multiplied by `covering_beta`.
+    covering_beta: The multiple of u that should cover 90% of the errors, set from the log alone.
+    optimal_width: E_pi*[u].
+    gradient_step, loss: How many steps a network took, and its last loss.
+    estimate_low, estimate_high: The 95% interval of `learner=estimator`.
+    rollouts, discounted_estimate, discounted_value: Where scores come from rollouts: how many there
+        were, and the discounted belief and return.
+    gain_error: On `lqr`, the relative distance of the policy's slope from Riccati's gain.
+    lspe_error: For LSPE, `estimate - value` by Lemma 3 of Wang, Foster and Kakade.
 """
 
 from collections.abc import Iterable, Sequence

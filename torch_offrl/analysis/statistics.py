@@ -32,6 +32,11 @@ def summarize(results: pd.DataFrame, cvar: Sequence[float] = CVAR_LEVELS) -> pd.
     `score` and `improvement` put the optimal policy at 1, and the uniform policy or the logger at
     0. Each share in `cvar` adds columns such as `score_cvar_10`, the mean over that worst share
     of the seeds, which is empty where the share is less than one seed.
+
+    `overestimation` is `estimate - value`, `worst_tenth` is the metric over its worst tenth of
+    seeds, and `below_logger` is the share of seeds that are worse than the logger. `beta_least` and
+    `beta_most` are the range of `beta_used`, and `unpenalized` counts its zeros. An estimator also
+    has `root_mean_squared_error`, `coverage` and its median `width`.
     """
     check_levels(cvar)
     results = distinct_rows(results)

@@ -31,8 +31,9 @@ LOG_FORMATS = "CSV or other text, JSON lines, Parquet, HDF5, .npz, or a Minari i
 FIT_KEYS = """keys:
   horizon=N or discount=G      by default discount=0.99
   learner=NAME, learner.KEY=...  by default tabular for labels and neural for vectors
-  penalty=elliptical|bernstein|ensemble|none, penalty.beta=auto or a number
+  penalty=NAME, penalty.beta=auto or a number
   reward_range=[LOW,HIGH]      by default the log's
+  action_range=[LOW,HIGH]      of continuous actions, or [[LOWS],[HIGHS]]; by default the log's
   columns.state=NAME or [A,B], and likewise episode, step, action, reward, next_state,
                                terminated, truncated, done, available, propensity, environment,
                                weight, unit; columns.state=others takes all remaining columns
@@ -46,9 +47,10 @@ FIT_KEYS = """keys:
   seed, device, threads"""
 EVALUATE_KEYS = """keys:
   against=POLICY               by default the logger
-  estimator=marginalized|doubly_robust|importance_sampling|fitted_q|simulated
+  estimator=marginalized|doubly_robust|importance_sampling|fitted_q
   horizon=N or discount=G      by default those of a fitted policy
-  reward_range, columns.*, terminal_states, seed, threads    as for fit"""
+  reward_range, columns.*, terminal_states, seed, threads    as for fit
+  episodes=100, seed=0, kwargs.KEY=...    with --env"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -114,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = commands.add_parser(
         "evaluate", help=about, description=about, epilog=EVALUATE_KEYS, formatter_class=layout
     )
-    about = "a folder made by fit, a table of actions, FILE.py:FUNCTION, column:NAME or uniform"
+    about = "a folder made by fit, a table, FILE.py:FUNCTION, column:NAME, uniform or one action"
     evaluate.add_argument("policy", metavar="POLICY", help=about)
     evaluate.add_argument("overrides", nargs="*", metavar="LOG key=value", default=[])
     evaluate.add_argument("--env", metavar="ID", help="play in this Gymnasium environment instead")

@@ -82,7 +82,7 @@ def _show(found: Evaluation) -> int:
         print(f"estimated value: {found.estimate:.6g}")
         print(f"95% interval: {found.low:.6g} to {found.high:.6g}")
     if found.value_lower_bound is not None:
-        print("  (approximate; docs/trust.md has how often it holds)")
+        print("  (approximate; docs/measurements.md has how often it holds)")
         print(f"95% lower bound on the true value: {found.value_lower_bound:.6g}")
     if not math.isnan(found.average_return):
         print(f"the log's own average return: {found.average_return:.6g}\n{AS_LOGGED}")

@@ -32,7 +32,13 @@ BASES: dict[str, type[Choice]] = {
 
 
 class RunOptions(Settings):
-    """The keys that say where and how jobs run. They are not part of a job's identity."""
+    """The keys that say where and how jobs run. They are not part of a job's identity.
+
+    Attributes:
+        out: The output folder. By default it is under `runs/`.
+        device: `auto`, `cpu` or `cuda`.
+        threads: Torch threads for each job.
+    """
 
     out: UserPath | None = None
     device: Device = "auto"
@@ -145,7 +151,9 @@ def _target(group: str, name: str | None) -> type[Choice]:
     except Exception as error:  # importing runs the user's code
         raise InputError(f"{group}._target_={name} cannot be imported: {one_line(error)}") from None
     if not (isinstance(kind, type) and issubclass(kind, BASES[group])):
-        raise InputError(f"{group}._target_={name} is not a kind of {group}; see docs/extending.md")
+        raise InputError(
+            f"{group}._target_={name} is not a kind of {group}; see docs/algorithms.md"
+        )
     if inspect.isabstract(kind):
         missing = ", ".join(sorted(kind.__abstractmethods__))
         raise InputError(f"{group}._target_={name} must define {missing}")

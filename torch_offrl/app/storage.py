@@ -1,4 +1,4 @@
-"""Job folders on disk. docs/results.md describes the format."""
+"""Job folders on disk. docs/formats.md describes the format."""
 
 import contextlib
 import itertools

@@ -45,7 +45,7 @@ class Evaluation:
         average_return: What the episodes themselves earned, up to where they were cut off.
         method: How the estimate was made.
         warnings: Reasons not to trust it.
-        value_lower_bound: A 95% lower confidence bound; docs/trust.md has its assumptions.
+        value_lower_bound: A 95% lower confidence bound; docs/methods.md has its assumptions.
         verdict: The paired comparison with the logger, or with another policy.
     """
 
@@ -80,7 +80,7 @@ def evaluate(
         policy, against: A `Policy`, a table from state to action (a dict, a DataFrame or a file),
             a function of the state, "column:NAME", "uniform", or an action to take always. By
             default it is set against the logger.
-        estimator: One of those in docs/trust.md. By default that of `fit`.
+        estimator: One of those in docs/methods.md. By default that of `fit`.
         horizon, discount: By default those of a `Policy`.
     """
     given = ValueOptions(horizon=horizon, discount=discount, reward_range=reward_range, seed=seed)

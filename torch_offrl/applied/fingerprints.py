@@ -2,7 +2,7 @@
 
 A match is evidence only if chance would not have made it, and in a small table any one episode
 recurs by chance. So there are three tests, for logs with less and less to tell episodes apart.
-None of them can confirm a single episode; docs/policies.md has their limits.
+None of them can confirm a single episode; docs/logs.md has their limits.
 """
 
 from collections.abc import Mapping

@@ -121,7 +121,7 @@ class Policy:
 
     @property
     def value_lower_bound(self) -> float:
-        """A 95% lower confidence bound on its true value; docs/trust.md has the assumptions."""
+        """A 95% lower confidence bound on its true value; docs/methods.md has the assumptions."""
         return float(self.description.facts["value_lower_bound"] or 0)
 
     @property
@@ -138,7 +138,21 @@ class Policy:
         return self.description.action_range is not None
 
     def predict(self, states: TableSource | Any, step: int | None = None) -> pd.DataFrame:
-        """A row for each of `states`: a file, a DataFrame, a list of labels, or an array [N, k]."""
+        """A row for each of `states`: a file, a DataFrame, a list of labels, or an array [N, k].
+
+        Columns:
+            state: The label, if states are labels.
+            action: The best action; among ties, the most logged. A continuous one also has the
+                log's own columns.
+            probability: Its share of the policy, which is below 1 in a tie.
+            q: Its value after the penalty. It is empty for a label that the log never had.
+            uncertainty: The penalty's doubt about the action, before beta. For `support` it has no
+                unit, and is 0 for the logger's usual action.
+            supported, samples: Whether, and how often, the log took that action in that state. For
+                vectors they count up to 30 rows in nearby clusters, which is lenient in many
+                dimensions. A continuous action counts within two of 16 bins.
+            note: For vectors, each gap, new category, and date outside the log's.
+        """
         about, schema = self.description, self.schema
         query = read_query(states, about.columns, schema, about.horizon, step)
         allowed = None if self.is_continuous else query.allowed(about.actions)
@@ -176,7 +190,7 @@ class Policy:
         """[episodes] those of `log` that the policy may have been learned from.
 
         A log that shares none with the policy's own gets no flag. In one that does, some new
-        episodes may be flagged too, whatever their rewards; docs/policies.md has the limits.
+        episodes may be flagged too, whatever their rewards; docs/logs.md has the limits.
         """
         if not (stored := self._under("seen/")):
             return np.full(log.episodes, self.description.log_digest == format_2_digest(log))
@@ -278,7 +292,7 @@ class Policy:
 
     @cached_property
     def module(self) -> nn.Module:
-        """The policy as an `nn.Module`; docs/policies.md describes its inputs."""
+        """The policy as an `nn.Module`; docs/formats.md describes its inputs."""
         return unpack(self.arrays)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Policies on disk. docs/policies.md describes the format."""
+"""Policies on disk. docs/formats.md describes the format."""
 
 import io
 import json

@@ -65,7 +65,7 @@ class RuleReader:
         elif isinstance(rule, str | int | float | np.number):
             table = self._always(str(rule))
         else:
-            raise InputError(f"a policy cannot be {type(rule).__name__}; see docs/policies.md")
+            raise InputError(f"a policy cannot be {type(rule).__name__}; see docs/logs.md")
         totals, is_logged = table.sum(-1), np.bincount(self.log.state, minlength=table.shape[1]) > 0
         self._refuse((totals == 0).all(0) & is_logged, "has no action for")
         is_wrong = ((totals != 0) & ~(abs(totals - 1) < 1e-3)) | (table < 0).any(-1)

@@ -20,7 +20,26 @@ Figure = Annotated[
 class Verdict(Settings):
     """A policy against the logger, with the same horizon, discount and starting states.
 
-    docs/trust.md describes each field.
+    A number that cannot be given is None, or `null` in JSON.
+
+    Attributes:
+        format_version: 2. Version 1 still opens.
+        verdict: `better`, `worse` or `cannot_tell`.
+        gain, gain_low, gain_high: The policy's value less the logger's, and its 95% interval.
+        policy_value, policy_low, policy_high: The policy's value, and its interval.
+        logger_value: The value of the logger, or of the other policy in a comparison of two.
+        reasons: Sentences: any doubts, then what would settle the question, then caveats.
+        trusted: False if there is a doubt. The figures should then not be relied on.
+        about, against, unit: Which policy is judged, against what, and what values measure.
+        episodes, episodes_needed: How many were judged, and about how many would show a gain of the
+            estimated size four times in five.
+        effective_rows: (sum of weights)^2 / sum of squared weights, of the rows in the estimate.
+        overlap: The share of the policy's decisions that the judging rows have tried.
+        best_action, best_action_value: The best action to take always, and its value.
+        lead, lead_low, lead_high: The policy's lead over that action, and its interval.
+        unseen_loss, unseen_loss_rarity: A loss of that size, once in so many choices, would cancel
+            the gain.
+        effective_episodes, estimators: Only version 1 has these.
     """
 
     format_version: Literal[1, 2] = 2

@@ -57,8 +57,10 @@ class Data(Settings):
     Attributes:
         size: Episodes, or samples per step where the data is i.i.d. One number or several.
         path: A log to use instead of sampling: a file, a folder, or the id of a Minari dataset.
+            Every seed sees the same log.
         target_share: The share of the data that is episodes of the `target` policy.
-        keep_best: Play more episodes and keep only this share, those with the highest returns.
+        keep_best: Play more episodes and keep only this share, those with the highest returns. Such
+            a log no longer follows the MDP.
         known_behavior: Tell the learner the behavior policy, and so each row's propensity.
         instance_per_seed: Give each seed an MDP of its own, by adding it to `instance.seed`.
     """
@@ -75,11 +77,18 @@ class Job(Settings):
     """One learner on one instance, over several sizes, betas and seeds.
 
     Attributes:
-        behavior: By default the instance's usual one.
-        learner: Likewise. That is `Tabular` wherever all states and actions can be listed.
-        task: By default control, and evaluation on an instance where all policies are alike.
-        target: The policy that `task="evaluation"` estimates the value of: a name, or a file.
-        seeds: How many independent datasets; they are numbered from `first_seed`.
+        instance: The problem. On the command line it is `random_tabular` by default.
+        behavior: Who collects the data. By default the instance's usual behavior.
+        data: How much data there is.
+        learner: By default `tabular` wherever all states and actions can be listed.
+        penalty: What makes the learner pessimistic.
+        task: `control`, or `evaluation` of the `target`. The default is evaluation on an instance
+            where all policies are alike.
+        target: The policy to evaluate: `uniform`, `optimal`, `behavior`, `first_action`,
+            `last_action`, or a `.npy` file of actions [S] or [H, S], or of probabilities [S, A] or
+            [H, S, A].
+        seeds: How many independent datasets there are.
+        first_seed: The number of the first of them.
         traced_seeds: How many of them have their error recorded after every backup. With 0, a
             network has no training curves either.
         lower_bound: Whether to work out `value_lower_bound`.

@@ -1,7 +1,7 @@
 """A 95% lower confidence bound on a policy's true value, from counts of transitions.
 
 It is fitted Q-evaluation, less the bias of having chosen the policy on the same data, less 1.645
-standard errors. docs/trust.md explains it and lists what it assumes.
+standard errors. docs/methods.md explains it and lists what it assumes.
 """
 
 import math

@@ -39,7 +39,7 @@ class Experiment:
     question: str
     by_score: bool = False
     claims: list[Claim] = field(default_factory=list)
-    _drawings: list[tuple[Draw, str]] = field(default_factory=list)
+    drawings: list[tuple[Draw, str]] = field(default_factory=list)
 
     def claim(self, text: str, predicted: str, *controls: str) -> Callable[[Check], Check]:
         """Decorates the check of a claim, which must fail on each of the `controls`."""
@@ -55,7 +55,7 @@ class Experiment:
         """Decorates the function that draws the experiment's figure."""
 
         def add(draw: Draw) -> Draw:
-            self._drawings.append((draw, caption))
+            self.drawings.append((draw, caption))
             return draw
 
         return add
@@ -64,7 +64,7 @@ class Experiment:
         return [claim.verdict(evidence) for claim in self.claims]
 
     def figures(self, evidence: Evidence) -> Iterator[Drawn]:
-        for draw, caption in self._drawings:
+        for draw, caption in self.drawings:
             yield Drawn(draw.__module__.rpartition(".")[2], draw(evidence), caption)
 
     def findings(self, evidence: Evidence) -> list[str]:

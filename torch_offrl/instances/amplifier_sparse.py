@@ -19,6 +19,8 @@ class AmplifierSparse(MDPInstance):
 
     Only plus and minus pay, at the last step. The start's last action enters the hub, and has
     the value `signal`.
+
+    It is realizable, but has not been compared with the appendix of Wang, Foster and Kakade.
     """
 
     name = "amplifier_sparse"

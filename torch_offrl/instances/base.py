@@ -75,7 +75,11 @@ class MDPInstance(Instance, ABC):
 
 
 class Timed(Instance):
-    """The keys that say how long an instance's future is, whether or not it has a table."""
+    """The keys that say how long an instance's future is, whether or not it has a table.
+
+    Attributes:
+        horizon, discount: How long the future is. Giving one drops the other.
+    """
 
     horizon: Horizon | None = 10
     discount: Discount | None = None

@@ -29,13 +29,14 @@ class Gymnasium(TimedInstance):
     """The environment `gymnasium.make(id, **kwargs)`. An id may be `module:Name-v0`.
 
     With a transition table `P`, scores are exact. Without one, a value is the mean undiscounted
-    return of `rollouts` episodes, and the learner is given the discount 0.99 unless a horizon or
-    another discount is set.
+    return of `rollouts` episodes, the usual behavior is `uniform`, and the usual learner `neural`.
+    That is given the discount 0.99 unless a horizon or another discount is set.
 
     Attributes:
         value_range: Bounds on the return, if tighter ones are known than the rewards imply.
-        rollouts: By default 50.
         reference: The return that gets a score of 1.
+        id, kwargs: The arguments of `gymnasium.make`.
+        rollouts: How many episodes score a policy. By default 50.
     """
 
     name = "gymnasium"

@@ -34,7 +34,11 @@ SUM_TOLERANCE = 1e-5  # allows for tables that were saved in float32
 
 
 class MDPFile(MDPInstance):
-    """The MDP in the `.npz` file at `path`; docs/instances.md gives the format."""
+    """The MDP in the `.npz` file at `path`; docs/formats.md gives the format.
+
+    Attributes:
+        layout: `SAS` or `ASS`, which overrules the file's own.
+    """
 
     name = "file"
     usual_behavior = EpsilonOptimal()

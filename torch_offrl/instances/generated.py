@@ -53,6 +53,9 @@ class Generated(ControlInstance):
     The learner sees the position, and columns that hold a random number for each grid point.
     With `actions="continuous"`, an action in [-1, 1]^dim pushes its way, as hard as its largest
     coordinate says.
+
+    The default learner was developed on seeds 0 to 23, so report on others. In Python, `traits()`
+    says what a seed drew.
     """
 
     name = "generated"

@@ -19,7 +19,12 @@ STATES, ACTIONS, ENDINGS = 716, 25, 3
 
 
 class IcuSepsis(TimedInstance):
-    """An MDP estimated from clinical records; survival pays 1. Native data is the clinicians'."""
+    """An MDP estimated from clinical records; survival pays 1. Native data is the clinicians'.
+
+    It has 716 states and 25 actions, and needs the extra `icu`. The tables are those of Choudhary,
+    Gupta and Thomas (arXiv 2406.05646), whose published values are for `horizon=500`. A value on it
+    is a simulator's score, and not medical evidence.
+    """
 
     name = "icu_sepsis"
     usual_size = 2000

@@ -20,6 +20,13 @@ FLOOR = -1  # the score of any policy that is worse, as an unstable one is
 class LQR(Timed):
     """A chain of slightly unstable states, each with its own control.
 
+    s' = A s + a + noise, and the reward is -(0.001 |s|^2 + |a|^2). A has 1.01 on its diagonal and
+    0.01 beside it. Actions lie in [-2, 2]. The optimum comes from Riccati's equation.
+
+    Uniform play has no finite value. So a score of 0, and `uniform_value`, stand for a heavy-handed
+    controller, which would be optimal if states cost 100 times as much. It is also the usual
+    logger. All that scores below -1, as an unstable policy does, counts as -1.
+
     Attributes:
         dim: The number of states, and of actions.
         noise: The deviation of the noise on each state.

@@ -20,9 +20,12 @@ RANGES = {"cosine": (-1, 1), "exponential": (0, 1), "quadratic": (0, 10)}
 class NonlinearBandit(MDPInstance):
     """The mean reward is a function of z, the inner product of a context and an arm's vector.
 
+    The rewards are those of Nguyen-Tang and Arora (arXiv 2302.12780).
+
     Attributes:
         reward: cos(3 z), exp(-10 z^2) or 10 z^2.
         states: The pool of contexts. Far more than the log has, so a learner must generalize.
+        noise: The deviation of a reward about its mean.
     """
 
     name = "nonlinear_bandit"

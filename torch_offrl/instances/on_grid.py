@@ -42,6 +42,7 @@ class GridInstance(ControlInstance, ABC):
             It allows `actions="continuous"`, where `step` gets any N grid points, each with its
             own control: [N], or [m, N].
         reward_range: Bounds on the rewards, which the learner is told.
+        actions: `discrete`, or `continuous` for any control within the range.
     """
 
     axes: ClassVar[Axes]

@@ -26,6 +26,10 @@ class Retention(ControlInstance):
 
     The learner sees the plan (one-hot), the engagement, and five columns that are drawn afresh
     from a pool of `looks`. Customers start on any plan at any engagement, all equally likely.
+
+    A plan pays 10, 20 or 40 a month, with noise. Engagement fades, and the less of it there is, the
+    likelier a customer leaves. An e-mail raises it, except on the cheapest plan. A discount costs
+    30%, and keeps most of those who would leave.
     """
 
     name = "retention"

@@ -18,7 +18,11 @@ from torch_offrl.settings import Count, Discount, Probability
 
 
 class Unidentifiable(MDPInstance):
-    """`dim` copies of A and B on separate coordinates, with phi(A) = discount and phi(B) = 1."""
+    """`dim` copies of A and B on separate coordinates, with phi(A) = discount and phi(B) = 1.
+
+    A leads to B, which pays `reward` forever. Only A is logged, so the data is the same for every
+    `reward`.
+    """
 
     name = "unidentifiable"
     usual_task = "evaluation"

@@ -82,7 +82,47 @@ _States = Annotated[tuple[Annotated[str, BeforeValidator(_as_label)], ...], OneO
 
 
 class Columns(Settings):
-    """How to read a log, where it differs from the usual. docs/logs.md explains each key."""
+    """How to read a log, where it differs from the usual. docs/logs.md explains the rules.
+
+    Attributes:
+        episode: Its ids may be of any type, and a list joins several columns. Without it, episodes
+            follow from the order of the rows, if they join up.
+        step: Counts from 0 or from 1, or dates or times that order an episode's rows. By default,
+            the order of the rows.
+        environment: Which of several copies a row is from, or a number N if N take strict turns.
+        state: One column or a list. By default it is also every `state_NAME`. `others` takes every
+            column that plays no other part.
+        action: One column, or several that make a joint action. There may be 1,000 discrete ones.
+        reward: What is maximized.
+        cost: What is minimized instead. Rewards and values are then its negative.
+        next_state: By default also `next_` before each state column's name, or else the state of
+            the episode's next step.
+        terminated: Nothing follows the row.
+        truncated: The episode was cut off after the row.
+        done: Read as `terminated`.
+        available: A row's actions, as `walk|rest`, a list or a mask. The state must determine them.
+        propensity: The logger's probability of the logged action.
+        weight: How many rows one stands for.
+        unit: The customer, patient or agent that a row belongs to.
+        time: When a row happened. By default any unused column of dates, and the order of the rows.
+        categorical, numeric: Lists of columns whose inferred kind is overruled.
+        carry_forward: False fills no gap from an episode's other rows.
+        header: The names of the columns, for a file that has none.
+        terminal_states: States that end an episode without a flag. The key has no `columns.` in
+            front.
+        autoreset: `same_step` if a truncated row's next state is the next episode's first,
+            `next_step` if an extra row leads there, or `disabled`.
+        after_terminal: Whether further terminal rows are `padding` or `episodes`.
+        ignore: Columns that play no part.
+        decimal: Whether the decimal mark is a `point` or a `comma`.
+        reward_lag, action_lag, state_lag: How many rows late that column was logged; -1 is one
+            early. Each episode loses the rows that then have no value.
+        cumulative: The reward is a running total: by `episode`, over the whole `log`, or `to_go`.
+        time_limit: Episodes start afresh after so many steps, with nothing to mark it.
+        copies: Every row is there so many times.
+        trust: Findings of the audit to overrule: `timing`, `total`, `next_state`, `order`,
+            `repeats`, `stages` or `state`.
+    """
 
     episode: str | _Names | None = None
     step: str | None = None

@@ -9,10 +9,11 @@ _Chosen = TypeVar("_Chosen", bound=WeightedPenalty)
 
 
 class Auto(Elliptical):
-    """It is replaced before a fit begins.
+    """Stands for the penalty that suits the learner, which replaces it before a fit begins.
 
-    A weight means something only for a given penalty. So with any beta but `auto`, it is the
-    elliptical one.
+    That is `shrinkage` for `tabular`, `elliptical` for `linear`, and `support` for `neural`. A
+    weight means something only for a given penalty, so with any beta but `auto`, and in an
+    evaluation, it is `elliptical`.
     """
 
     name = "auto"

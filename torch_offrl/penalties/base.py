@@ -104,15 +104,16 @@ class Penalty(Choice, ABC):
 class WeightedPenalty(Penalty, ABC):
     """A penalty with one or more weights, fitted side by side. A subclass writes `uncertainty`.
 
-    `auto` is chosen from the data; see docs/trust.md.
-    `theory` is c d H sqrt(log(2 d H K / delta)), from Jin, Yang and Wang, meant for ridge 1.
-
-    With an `allowance`, only the uncertainty beyond that many times its mean over the log counts.
-    A large beta then keeps the policy on the data without sinking every value to the floor.
-
-    With `relative`, only the uncertainty beyond the state's least counts, so the penalty does not
-    pile up along the logger's own path. The estimate is then no lower bound. It is the default
-    only for a network with `beta=auto`.
+    Attributes:
+        beta: A number, `auto`, `theory`, or a list of those. `auto` is chosen from the data; see
+            docs/methods.md.
+        theory_constant, delta: `theory` is c d H sqrt(log(2 d H K / delta)), from Jin, Yang and
+            Wang. It is meant for ridge 1, and usually pushes Q to its floor.
+        allowance: Only the uncertainty beyond this many times its mean over the log counts. A large
+            beta then keeps the policy on the data without sinking every value to the floor.
+        relative: Only the uncertainty beyond the state's least counts, so the penalty does not pile
+            up along the logger's own path. The estimate is then no lower bound. It is the default
+            only for a network with `beta=auto`.
     """
 
     beta: Annotated[tuple[Beta, ...] | Beta, OneOrMore, AfterValidator(distinct)] = ("auto",)

@@ -1,4 +1,22 @@
-"""How hard an instance and its data are, whatever the learner. docs/diagnostics.md defines each."""
+"""How hard an instance and its data are, whatever the learner.
+
+mu is the distribution of the logged pairs, pi the target or else the optimal policy, and phi the
+linear learner's features. Each step is judged on its own data, so a problem looks too hard where
+steps are pooled. On large problems, only `concentrability` is worked out.
+
+Columns:
+    concentrability: The largest ratio of the optimal policy's visits to the log's. It is 1 for
+        expert data, and infinite if that policy leaves the data.
+    information: E_pi*[sqrt(phi' Lambda^-1 phi)], to which a pessimistic learner's guarantee is
+        proportional.
+    feature_coverage: The least eigenvalue of E_mu[phi phi'], which is at best 1/d.
+    identified: Whether unlimited data would determine pi's value with no ridge.
+    shifts: For each step, the least C with Lambdabar <= C E_mu[phi phi']. Lambdabar is the same
+        moment of the features that pi meets one step after mu.
+    shift_product: Their product, which bounds how much LSPE amplifies errors.
+    realizability_residual: The largest error of the features' least-squares fit of pi's true Q.
+    completeness_residual: The same for the rewards, and for the backup of each feature.
+"""
 
 import math
 from typing import Protocol

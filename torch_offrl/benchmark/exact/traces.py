@@ -69,7 +69,17 @@ class Trace:
         }
 
     def table(self, betas: list[str]) -> pd.DataFrame | None:
-        """A row per dataset, beta and iteration; docs/results.md defines the columns."""
+        """A row per dataset, beta and iteration.
+
+        Columns:
+            q_error, q_overestimate: The largest distance of Qhat from the true Q, and its largest
+                excess.
+            logged_q_error: The mean distance over the log.
+            bellman_error: The largest distance of Qhat from its exact backup.
+            unlogged_q_bias: The mean of Qhat - Q over the pairs that were never logged.
+            unlogged_bellman_bias, logged_bellman_bias: The mean excess of Qhat over its exact
+                backup, on those pairs and on the log.
+        """
         if not (records := list(self._records.values())):  # a learner without values has none
             return None
         columns = {name: torch.stack([r[name] for r in records], -1).cpu() for name in records[0]}

@@ -37,7 +37,7 @@ class WidthSample:
         self._errors.append(error.where(counted, torch.nan).flatten(2))
 
     def columns(self) -> dict[str, Tensor]:
-        """Each [D, B]; docs/results.md defines them."""
+        """Each [D, B]; analysis/results.py defines them."""
         if not self._widths:
             return {}
         # NumPy sorts several times faster than torch does on a CPU.
