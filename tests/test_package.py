@@ -137,16 +137,18 @@ def test_each_public_choice_has_a_config_and_documented_keys(group):
     kinds = [kind for kind in public if isinstance(kind, type) and issubclass(kind, BASES[group])]
     kinds = [kind for kind in kinds if hasattr(kind, "name")]  # bases for plug-ins have none
     assert sorted(kind.name for kind in kinds) == options(group)
-    pages = [page for page in (ROOT / "docs").glob("*.md") if page.name != "reference.md"]
-    docs, composer = "".join(p.read_text() for p in pages), Composer(None)
+    plain, composer = {"states", "actions", "dim", "seed", "horizon", "discount"}, Composer(None)
     for kind in kinds:
         assert composer.compose({group: kind.name})[group]._target_.endswith(f".{kind.__name__}")
-        assert [key for key in kind.model_fields if not re.search(rf"[`.]{key}\b", docs)] == []
+        # The reference is made of the docstrings, so a key is explained there or nowhere.
+        docs = " ".join(base.__doc__ or "" for base in kind.__mro__)
+        keys = kind.model_fields.keys() - plain
+        assert [key for key in keys if not re.search(rf"`{key}\b|\b{key}(, \w+)*:", docs)] == []
 
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/python.md", "docs/policies.md", "docs/extending.md", "docs/exchange.md"],
+    ["README.md", "docs/algorithms.md", "docs/environments.md", "docs/logs.md"],
 )
 def test_python_examples_run(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -157,7 +159,7 @@ def test_python_examples_run(page, capsys, tmp_path, monkeypatch):
 
 
 def test_links_in_the_docs_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
         for target in re.findall(r"\]\((?!http)([^)]+)", page.read_text()):
             name, _, anchor = target.partition("#")
             linked = page.parent / (name or page.name)

@@ -1,4 +1,4 @@
-"""A learner, an instance and a behavior of one's own; docs/algorithms.md runs them."""
+"""A learner, an instance and a behavior of one's own. See docs/environments.md."""
 
 import numpy as np
 

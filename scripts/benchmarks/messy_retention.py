@@ -87,7 +87,7 @@ def exported(policy, rows):
     return given["actions"]
 
 
-PAGE = (Path(__file__).parents[2] / "docs/logs.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/formats.md").read_text()
 found = []
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     for seed in options.seeds:

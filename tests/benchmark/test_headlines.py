@@ -1,4 +1,4 @@
-"""The results that the README quotes, at fewer seeds where a network is trained."""
+"""The project's headline results, at fewer seeds where a network is trained."""
 
 import pytest
 

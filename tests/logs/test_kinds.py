@@ -87,7 +87,7 @@ def test_the_exported_program_agrees_on_raw_rows(policy, tmp_path, monkeypatch):
     policy.save("policy")
     offrl.load_policy("policy").export("policy.pt2")
     rows = customers(50, seed=1).replace({"plan": {"team": "platinum"}})
-    page = (Path(__file__).parents[2] / "docs/logs.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/formats.md").read_text()
     given = {"rows": rows}
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], given)
     assert given["q"].amax(1).tolist() == pytest.approx(policy.predict(rows)["q"].tolist())

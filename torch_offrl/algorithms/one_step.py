@@ -17,7 +17,7 @@ from torch_offrl.settings import Probability
 class OneStep(Baseline):
     """Evaluates the logger, and then takes the best action of those that it takes often enough.
 
-    Its Q is the logger's, and so understates the policy's own value.
+    Its Q is the logger's, and so understates the policy's own value. `threshold` is as in `bcq`.
     """
 
     name = "one_step"

@@ -37,6 +37,7 @@ class Training(Architecture):
     Attributes:
         gradient_steps: How many there are in all. By default 1,600, and 3,200 for one step.
         steps_per_backup: Gradient steps on one set of Bellman targets.
+        batch_size: Transitions in one gradient step.
         learning_rate: Adam's highest rate. It falls to 0 over the last two thirds of the steps.
         target_rate: How far the target networks move toward the trained ones for each step. They
             move at each backup, so with 1 they are copies that are made then.

@@ -29,10 +29,7 @@ class _Tables(NamedTuple):
 
 
 class Amplifier(MDPInstance):
-    """States 0..k-1 and the hub k, with k = dim / 2. Every policy has the value `signal`.
-
-    The start is the hub, which is never logged, so each backup multiplies errors by sqrt(k).
-    """
+    """States 0..k-1 and the hub k, with k = dim / 2. Every policy has the value `signal`."""
 
     name = "amplifier"
     usual_size = 100_000

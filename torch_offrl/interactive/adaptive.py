@@ -20,7 +20,7 @@ from torch_offrl.settings import Count, Probability
 class Adaptive(Behavior):
     """Plays `rounds` equal batches of episodes.
 
-    The first is uniform. Each later one is epsilon-greedy in a naive table fitted to all before.
+    The first is uniform. Each later one is `epsilon`-greedy in a naive table fitted to all before.
     """
 
     name = "adaptive"

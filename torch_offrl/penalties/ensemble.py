@@ -15,6 +15,7 @@ class Ensemble(WeightedPenalty):
     """beta times the standard deviation of Q-functions that are fitted to perturbed targets.
 
     Attributes:
+        members: How many Q-functions there are.
         noise: The deviation of the perturbation of one sample, in widths of the reward range.
             By default 1, and for networks the targets' own deviation in each state.
         pseudo_count: The weight of the made-up sample that every action gets. Networks have

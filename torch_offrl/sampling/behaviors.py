@@ -110,7 +110,7 @@ def refuse_noise(noise: float | None) -> None:
 
 
 class Softmax(Behavior):
-    """Each action in proportion to exp(Q* / temperature)."""
+    """Each action in proportion to exp(Q* / `temperature`)."""
 
     name = "softmax"
     temperature: Positive = 0.5
