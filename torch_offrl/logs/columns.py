@@ -97,7 +97,7 @@ class Columns(Settings):
         cost: What is minimized instead. Rewards and values are then its negative.
         next_state: By default also `next_` before each state column's name, or else the state of
             the episode's next step.
-        terminated: Nothing follows the row.
+        terminated: Nothing follows the row. A name that begins `not_` is read as the opposite.
         truncated: The episode was cut off after the row.
         done: Read as `terminated`.
         available: A row's actions, as `walk|rest`, a list or a mask. The state must determine them.
