@@ -27,7 +27,7 @@ from torch_offrl.penalties.base import Penalty
 from torch_offrl.randomness import Floats
 
 FEWEST_ROWS, MOST_ROWS = 2**11, 2**14  # in Lambda, so that a long log costs no more
-TABULATED_STATES = 10**5  # over all steps
+TABULATED_STATES = 2 * 10**5  # over all steps
 
 
 class NetworkCoverage(nn.Module):
@@ -70,12 +70,14 @@ class NetworkCoverage(nn.Module):
                 self.members = fit_members(members, self.width, replay, scaling, keys, apart)
 
         self.tables: dict[str, Tensor] = {}
-        most = 0 if problem.is_continuous else min(TABULATED_STATES, _drawn(replay, keys))
-        if problem.states * len(scaling.encoder.clock) <= most:
-            self.tables = {
-                name: _table(measure, problem.inputs, scaling)
-                for name, measure in self.measures().items()
-            }
+        measures = self.measures()
+        if problem.is_continuous:  # only what holds for all actions
+            measures = {"logger": self.logger, "usual": self._usual}
+        for name, measure in measures.items():
+            is_timed = name in ("width", "members") or not replay.pooled
+            steps = len(scaling.encoder.clock) if is_timed else 1
+            if problem.states * steps <= min(TABULATED_STATES, _drawn(replay, keys)):
+                self.tables[name] = _table(measure, problem.inputs, steps, scaling)
 
     def measures(self) -> dict[str, Callable[..., Tensor]]:
         """Each from inputs, and any continuous actions that it is about, to [D, N, ...]."""
@@ -85,6 +87,9 @@ class NetworkCoverage(nn.Module):
         if (members := self.members) is not None:
             found["members"] = lambda *given: members(*given).transpose(1, 2)
         return found
+
+    def _usual(self, inputs: Tensor) -> Tensor:
+        return Mixture(self.logger.forward(inputs), self.logger.action_dim).usual
 
 
 def even_sample(replay: Replay, scaling: Scaling, keys: Training) -> tuple[Batch, Tensor]:
@@ -113,10 +118,11 @@ def _reward_variance(rows: Episodes, seed: int) -> Floats:
     return np.where(variance > 1e-14 * mean**2, variance, 0)  # anything less is rounding
 
 
-def _table(measure: Callable[[Tensor], Tensor], states: Tensor, scaling: Scaling) -> Tensor:
-    steps = torch.arange(len(scaling.encoder.clock), device=states.device)
-    parts = torch.split(states, FEWEST_ROWS)
-    by_step = ([measure(scaling.inputs(part, step)[0]) for part in parts] for step in steps)
+def _table(
+    measure: Callable[[Tensor], Tensor], states: Tensor, steps: int, scaling: Scaling
+) -> Tensor:
+    parts, clock = torch.split(states, FEWEST_ROWS), torch.arange(steps, device=states.device)
+    by_step = ([measure(scaling.inputs(part, step)[0]) for part in parts] for step in clock)
     return torch.stack([torch.cat(found, 1) for found in by_step], 1)
 
 
@@ -168,13 +174,17 @@ class CoverageAt:
 
     @cached_property
     def logger(self) -> Categorical | Mixture:
-        return policy_of(self.coverage.logger, self._measured("logger"))
+        logger = policy_of(self.coverage.logger, self._measured("logger"))
+        if isinstance(logger, Mixture) and (usual := self._looked_up("usual")) is not None:
+            logger.usual = usual
+        return logger
 
     def values(self, q: Network, trait: Tensor | None = None) -> Tensor:
         """[G, K, N, A] by `q`. Continuous advantages are measured from the usual action."""
-        logger = None if self.actions is None else self.logger
-        origin = alone(logger.usual) if isinstance(logger, Mixture) else None
-        return q.forward(self.inputs, trait, self.actions, origin)
+        usual = self._looked_up("usual")
+        if usual is None and self.actions is not None and isinstance(self.logger, Mixture):
+            usual = self.logger.usual
+        return q.forward(self.inputs, trait, self.actions, None if usual is None else alone(usual))
 
     def member_q(self) -> Tensor | None:
         """[G, K or 1, M, N, A] in the networks' units, if there is an ensemble."""
@@ -189,13 +199,20 @@ class CoverageAt:
         found = self._measured(name, self.actions.transpose(1, 2).flatten(2, 3))
         return torch.unflatten(found, -1, (self.actions.shape[1], -1)).movedim(-2, 1)
 
+    def _looked_up(self, name: str) -> Tensor | None:
+        """[G, N, ...] from the coverage's table, if it has one for these states."""
+        if self.number is None or (table := self.coverage.tables.get(name)) is None:
+            return None
+        folds = len(self.step) // len(table)
+        dataset = torch.arange(len(self.step), device=table.device)[:, None] // folds
+        return table[dataset, self.step.clamp(max=table.shape[1] - 1), self.number]
+
     def _measured(self, name: str, actions: Tensor | None = None) -> Tensor:
         """[G, N, ...] for any `actions` [G, N, A, m]."""
+        if (known := self._looked_up(name)) is not None:
+            return known
         datasets = self.coverage.logger.logs
         folds = len(self.step) // datasets
-        if self.number is not None and (table := self.coverage.tables.get(name)) is not None:
-            dataset = torch.arange(len(self.step), device=table.device)[:, None] // folds
-            return table[dataset, self.step.clamp(max=table.shape[1] - 1), self.number]
         given = [self.inputs.reshape(datasets, -1, *self.inputs.shape[2:])]
         if actions is not None:
             given.append(actions.reshape(datasets, 1, -1, *actions.shape[2:]))

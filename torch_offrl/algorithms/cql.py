@@ -40,7 +40,8 @@ class CQL(Baseline):
         q, unit = networks.q(batch.state), networks.unit()
         logits = (q / unit[..., None]).masked_fill(~batch.available, -torch.inf)
         gap: Tensor = unit**2 * cross_entropy(logits, batch)  # logsumexp Q - Q(a), in that unit
-        return super().loss(networks, target, batch, y) / 2 + self.weight * gap
+        squared: Tensor = (batch.taken(q) - y).square()
+        return squared / 2 + self.weight * gap
 
 
 def conservative_q(targets: Tensor, shares: Tensor, weight: float) -> Tensor:

@@ -211,7 +211,7 @@ class ActorIteration(NetworkIteration):
     def targets(self, target: Networks, batch: Batch, length: int) -> Tensor:
         rows = batch.step.shape[1]
         some = next(batch.split(math.ceil(ACTOR_SHARE * rows)))
-        self._at = at = self.rule.at(some.state, some.step)
+        self._at = at = self.rule.at(some.state, some.step, some.number)
         assert at.actions is not None
         with torch.enable_grad():
             at.actions.requires_grad_()

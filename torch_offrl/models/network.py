@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from torch_offrl.settings import Count, OneOrMore, Positive, Settings
 Sharing = Literal["nothing", "start", "trunk"]
 Hidden = Annotated[tuple[Count, ...], Field(min_length=1), OneOrMore]
 FIRST_BIAS, LATER_BIAS = 0.5, 0.14  # deviations; the first spreads the bends over the inputs' range
+LEAST_VARIANCE = 1e-5  # of a layer that is normalized
 
 
 class Architecture(Settings):
@@ -123,8 +124,7 @@ class Network(nn.Module):
         for given, outputs in self.known or ():
             if given is inputs:
                 return outputs.clone()
-        weight, bias = self.weight(-1), getattr(self, f"bias_{self.depth - 1}")
-        outputs = torch.baddbmm(bias, self.hidden(inputs), weight).mT.contiguous()
+        outputs = torch.baddbmm(self.bias(-1).mT, self.weight(-1).mT, self.hidden(inputs).mT)
         outputs = outputs.view(self.logs, self.trunks * self.heads, sum(self.parts), -1)
         if self.known is not None:
             self.known.append((inputs, outputs.clone()))
@@ -162,16 +162,25 @@ class Network(nn.Module):
             activations = activations.repeat_interleave(self.trunks, 0)
         activate = nn.functional.relu if self.activation == "relu" else nn.functional.silu
         for layer in range(self.depth - 1):
-            sums = torch.baddbmm(getattr(self, f"bias_{layer}"), activations, self.weight(layer))
-            if self.layer_norm:
-                sums = nn.functional.layer_norm(sums, sums.shape[-1:])
-            activations = activate(sums, inplace=True)
+            sums = torch.baddbmm(self.bias(layer), activations, self.weight(layer))
+            activations = activate(_normalized(sums) if self.layer_norm else sums, inplace=True)
         return activations
 
     def weight(self, layer: int) -> Tensor:
         """[G * trunks, in, out]"""
-        found: Tensor = getattr(self, f"weight_{layer % self.depth}")
-        return found
+        return cast(Tensor, self._parameters[f"weight_{layer % self.depth}"])
+
+    def bias(self, layer: int) -> Tensor:
+        """[G * trunks, 1, out]"""
+        return cast(Tensor, self._parameters[f"bias_{layer % self.depth}"])
+
+
+def _normalized(sums: Tensor) -> Tensor:
+    """Layer normalization. Where no gradient is needed, it is twice as fast in place."""
+    if sums.requires_grad:
+        return torch.layer_norm(sums, sums.shape[-1:], eps=LEAST_VARIANCE)
+    norms = torch.linalg.vector_norm(sums.sub_(sums.mean(-1, keepdim=True)), dim=-1, keepdim=True)
+    return sums.mul_(norms.square_().div_(sums.shape[-1]).add_(LEAST_VARIANCE).rsqrt_())
 
 
 @contextmanager
