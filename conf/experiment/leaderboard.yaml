@@ -1,196 +1,121 @@
 # @package _global_
-# Published scores depend on these cases, so they never change. The defaults were designed on
-# other seeds and instance seeds.
+# Every learner on one fixed suite of cases. The stored rows hold only while the cases stay as they
+# are. The defaults were designed on other seeds and instance seeds.
 first_seed: 3000
 traced_seeds: 0
 lower_bound: false
-# An entrant that names no learner uses the case's. X_tuned is the best of its settings and of X's,
-# for each case and size, by the true score. One that names sweeps meets only those.
+# An entrant that names no learner uses the case's, and one that names sweeps meets only those.
+# X_tuned has two more settings of X's main knob, on either side of its default. Hindsight picks one
+# of the three for each case and size, by the true score. Lines X/a and X/b are one entrant.
 entrants:
   default: ""
+  default_tuned/tables: penalty=shrinkage penalty.beta=[0.3,3] sweep=tabular
+  default_tuned/features: penalty=elliptical penalty.beta=[0.3,3] sweep=linear,lower_bound
+  default_tuned/networks: >-
+    penalty=support penalty.beta=[0.03,1] sweep=control,generated,continuous,gymnasium
   naive: penalty=none
-  elliptical_auto: penalty=elliptical penalty.beta=auto
-  elliptical_tuned: penalty=elliptical penalty.beta=[0,0.03,0.1,0.3,1,3,10,100]
-  ensemble_auto: penalty=ensemble penalty.beta=auto
-  shrinkage_tuned: penalty=shrinkage penalty.beta=[0,0.03,0.1,0.3,1,3,10,100] sweep=tabular
-  support_tuned: >-
-    penalty=support penalty.beta=[0,0.03,0.1,0.3,1,3,10,1000]
-    sweep=control,continuous,gymnasium
   cloning: learner=cloning
-  cloning_tuned: learner=cloning learner.stochastic=false,true learner.gradient_steps=200,5000
-  bcq: learner=bcq
-  bcq_tuned: learner=bcq learner.threshold=0.03,0.1,0.6
-  cql: learner=cql
-  cql_tuned: learner=cql learner.weight=0.1,0.3,3,10
-  iql: learner=iql
-  iql_tuned: learner=iql learner.expectile=0.7,0.9 learner.sharpness=1,10
-  one_step: learner=one_step
-  one_step_tuned: learner=one_step learner.threshold=0.03,0.1,0.6
-  spibb: learner=spibb
-  spibb_tuned: learner=spibb learner.min_count=3,30 learner.relaxed=false,true
-  model_based: learner=model_based
-  model_based_tuned: learner=model_based learner.min_count=1,5 learner.prior_count=0,5,30
   dqn: learner=dqn
-  td3_bc: learner=td3_bc sweep=continuous,gymnasium
-  rebrac: learner=rebrac sweep=continuous,gymnasium
-  sac_n: learner=sac_n sweep=continuous,gymnasium
-# Each is named family/case.
+  bcq: learner=bcq
+  bcq_tuned: learner=bcq learner.threshold=0.1,0.6
+  cql: learner=cql
+  cql_tuned: learner=cql learner.weight=0.2,5
+  iql: learner=iql
+  iql_tuned: learner=iql learner={expectile:0.6,sharpness:1},{expectile:0.9,sharpness:10}
+  one_step: learner=one_step
+  one_step_tuned: learner=one_step learner.threshold=0.1,0.6
+  spibb: learner=spibb
+  spibb_tuned: learner=spibb learner.min_count=3,30
+  model_based: learner=model_based
+  model_based_tuned: learner=model_based learner.prior_count=5,30 # the default of 0 has one side
+  td3_bc: learner=td3_bc
+  td3_bc_tuned: learner=td3_bc learner.alpha=0.5,10
+  rebrac: learner=rebrac learner.hidden=[64,64] # the trunk that all others have
+  rebrac_tuned: learner=rebrac learner.hidden=[64,64] learner.actor_weight=0.001,0.1
+  sac_n: learner=sac_n
+  sac_n_tuned: learner=sac_n learner.critics=5,20
+# A case is named family/case. A list stands for every combination of its parts' named lines.
 sweeps:
-  control/mountain_car_expert: >-
-    instance=mountain_car behavior=epsilon_optimal behavior.epsilon=0.1
-    learner=neural data.size=[30,100] seeds=5
-  control/mountain_car_noisy: >-
-    instance=mountain_car behavior=epsilon_optimal behavior.epsilon=0.55
-    learner=neural data.size=[30,100] seeds=5
-  control/mountain_car_mixed: >-
-    instance=mountain_car behavior=mixed
-    learner=neural data.size=[30,100] seeds=5
-  control/pendulum_expert: >-
-    instance=pendulum behavior=epsilon_optimal behavior.epsilon=0.1
-    learner=neural data.size=[30,100] seeds=5
-  control/pendulum_noisy: >-
-    instance=pendulum behavior=epsilon_optimal behavior.epsilon=0.55
-    learner=neural data.size=[30,100] seeds=5
-  control/pendulum_mixed: >-
-    instance=pendulum behavior=mixed
-    learner=neural data.size=[30,100] seeds=5
-  control/disguised_expert: >-
-    instance=disguised instance.seed=12 behavior=epsilon_optimal behavior.epsilon=0.1
-    learner=neural data.size=[50,200] seeds=5
-  control/disguised_noisy: >-
-    instance=disguised instance.seed=12 behavior=epsilon_optimal behavior.epsilon=0.55
-    learner=neural data.size=[50,200] seeds=5
-  control/disguised_mixed: >-
-    instance=disguised instance.seed=12 behavior=mixed
-    learner=neural data.size=[50,200] seeds=5
-  control/retention_expert: >-
-    instance=retention instance.seed=12 behavior=epsilon_optimal behavior.epsilon=0.1
-    learner=neural data.size=[300,1000] seeds=5
-  control/retention_noisy: >-
-    instance=retention instance.seed=12 behavior=epsilon_optimal behavior.epsilon=0.55
-    learner=neural data.size=[300,1000] seeds=5
-  control/retention_mixed: >-
-    instance=retention instance.seed=12 behavior=mixed
-    learner=neural data.size=[300,1000] seeds=5
-  tabular/random_tabular_habit: >-
-    instance=random_tabular instance.seed=12 behavior=habit
-    learner=tabular learner.model=tabular data.size=[100,1000] seeds=20
-  tabular/random_tabular_expert: >-
-    instance=random_tabular instance.seed=12 behavior=epsilon_optimal behavior.epsilon=0.1
-    learner=tabular learner.model=tabular data.size=[100,1000] seeds=20
-  tabular/random_tabular_uniform: >-
-    instance=random_tabular instance.seed=12 behavior=uniform
-    learner=tabular learner.model=tabular data.size=[100,1000] seeds=20
-  tabular/garnet: >-
-    instance=garnet data.instance_per_seed=true
-    learner=tabular learner.model=tabular data.size=[20,200] seeds=40
-  tabular/frozen_lake: >-
-    instance=frozen_lake
-    learner=tabular learner.model=tabular data.size=[100,1000] seeds=20
-  tabular/gridworld: >-
-    instance=gridworld
-    learner=tabular learner.model=tabular data.size=[20,200] seeds=10
-  tabular/taxi: >-
-    instance=gymnasium instance.id=Taxi-v4 instance.horizon=50
-    learner=tabular learner.model=tabular data.size=[100,1000] seeds=5
-  tabular/bandit: >-
-    instance=bandit
-    learner=tabular learner.model=tabular data.size=[1000,10000] seeds=200
-  tabular/bandit_reversed: >-
-    instance=bandit instance.reversed=true
-    learner=tabular learner.model=tabular data.size=[1000,10000] seeds=200
-  tabular/icu_sepsis: >-
-    instance=icu_sepsis
-    learner=tabular learner.model=tabular data.size=[2000,20000] seeds=3
-  # The baselines have no linear form, so here they use tables, and miss the features.
-  linear/linear_mdp_habit: >-
-    instance=linear_mdp instance.seed=12 behavior=habit
-    learner=linear learner.model=tabular data.size=[100,1000] seeds=20
-  linear/linear_mdp_expert: >-
-    instance=linear_mdp instance.seed=12 behavior=epsilon_optimal behavior.epsilon=0.1
-    learner=linear learner.model=tabular data.size=[100,1000] seeds=20
-  linear/linear_mdp_uniform: >-
-    instance=linear_mdp instance.seed=12 behavior=uniform
-    learner=linear learner.model=tabular data.size=[100,1000] seeds=20
-  continuous/mountain_car_expert: >-
-    instance=mountain_car instance.actions=continuous behavior=epsilon_optimal behavior.epsilon=0.1
-    learner=neural data.size=[30,100] seeds=5
-  continuous/mountain_car_noisy: >-
-    instance=mountain_car instance.actions=continuous behavior=epsilon_optimal behavior.epsilon=0.55
-    learner=neural data.size=[30,100] seeds=5
-  continuous/mountain_car_mixed: >-
-    instance=mountain_car instance.actions=continuous behavior=mixed
-    learner=neural data.size=[30,100] seeds=5
-  continuous/pendulum_expert: >-
-    instance=pendulum instance.actions=continuous behavior=epsilon_optimal behavior.epsilon=0.1
-    learner=neural data.size=[30,100] seeds=5
-  continuous/pendulum_noisy: >-
-    instance=pendulum instance.actions=continuous behavior=epsilon_optimal behavior.epsilon=0.55
-    learner=neural data.size=[30,100] seeds=5
-  continuous/pendulum_mixed: >-
-    instance=pendulum instance.actions=continuous behavior=mixed
-    learner=neural data.size=[30,100] seeds=5
-  continuous/generated_expert: >-
-    instance=generated instance.actions=continuous behavior=epsilon_optimal behavior.epsilon=0.1
-    learner=neural data.size=[50,200] data.instance_per_seed=true seeds=5
-  continuous/generated_noisy: >-
-    instance=generated instance.actions=continuous behavior=epsilon_optimal behavior.epsilon=0.55
-    learner=neural data.size=[50,200] data.instance_per_seed=true seeds=5
-  continuous/generated_mixed: >-
-    instance=generated instance.actions=continuous behavior=mixed
-    learner=neural data.size=[50,200] data.instance_per_seed=true seeds=5
-  # These are scored by rollouts, and 1 stands for the trained expert.
-  gymnasium/cartpole_medium: >-
-    instance=gymnasium instance.id=CartPole-v1 behavior=trained behavior.level=medium
-    learner=neural data.size=100 seeds=3
-  gymnasium/cartpole_replay: >-
-    instance=gymnasium instance.id=CartPole-v1 behavior=trained behavior.level=replay
-    learner=neural data.size=100 seeds=3
-  gymnasium/cartpole_expert: >-
-    instance=gymnasium instance.id=CartPole-v1 behavior=trained behavior.level=expert
-    learner=neural data.size=100 seeds=3
-  gymnasium/acrobot_medium: >-
-    instance=gymnasium instance.id=Acrobot-v1 behavior=trained behavior.level=medium
-    learner=neural data.size=100 seeds=3
-  gymnasium/acrobot_replay: >-
-    instance=gymnasium instance.id=Acrobot-v1 behavior=trained behavior.level=replay
-    learner=neural data.size=100 seeds=3
-  gymnasium/acrobot_expert: >-
-    instance=gymnasium instance.id=Acrobot-v1 behavior=trained behavior.level=expert
-    learner=neural data.size=100 seeds=3
-  gymnasium/lander_medium: >-
-    instance=gymnasium instance.id=LunarLander-v3 behavior=trained behavior.level=medium
-    learner=neural data.size=100 seeds=3
-  gymnasium/lander_replay: >-
-    instance=gymnasium instance.id=LunarLander-v3 behavior=trained behavior.level=replay
-    learner=neural data.size=100 seeds=3
-  gymnasium/lander_expert: >-
-    instance=gymnasium instance.id=LunarLander-v3 behavior=trained behavior.level=expert
-    learner=neural data.size=100 seeds=3
-  gymnasium/pendulum_medium: >-
-    instance=gymnasium instance.id=Pendulum-v1 behavior=trained behavior.level=medium
-    learner=neural data.size=100 seeds=3
-  gymnasium/pendulum_replay: >-
-    instance=gymnasium instance.id=Pendulum-v1 behavior=trained behavior.level=replay
-    learner=neural data.size=100 seeds=3
-  gymnasium/pendulum_expert: >-
-    instance=gymnasium instance.id=Pendulum-v1 behavior=trained behavior.level=expert
-    learner=neural data.size=100 seeds=3
-  gymnasium/continuous_lander_medium: >-
-    instance=gymnasium instance.id=LunarLanderContinuous-v3 behavior=trained behavior.level=medium
-    learner=neural data.size=100 seeds=3
-  gymnasium/continuous_lander_replay: >-
-    instance=gymnasium instance.id=LunarLanderContinuous-v3 behavior=trained behavior.level=replay
-    learner=neural data.size=100 seeds=3
-  gymnasium/continuous_lander_expert: >-
-    instance=gymnasium instance.id=LunarLanderContinuous-v3 behavior=trained behavior.level=expert
-    learner=neural data.size=100 seeds=3
-  gymnasium/hopper_medium: >-
-    instance=gymnasium instance.id=Hopper-v5 behavior=trained behavior.level=medium
-    learner=neural data.size=100 seeds=3
-  gymnasium/hopper_replay: >-
-    instance=gymnasium instance.id=Hopper-v5 behavior=trained behavior.level=replay
-    learner=neural data.size=100 seeds=3
-  gymnasium/hopper_expert: >-
-    instance=gymnasium instance.id=Hopper-v5 behavior=trained behavior.level=expert
-    learner=neural data.size=100 seeds=3
+  tabular/random_tabular_:
+    - &table learner=tabular learner.model=tabular
+    - instance=random_tabular instance.seed=12 data.size=[100,1000] seeds=20
+    - &habits
+      habit: behavior=habit
+      expert: &expert behavior=epsilon_optimal behavior.epsilon=0.1
+      uniform: behavior=uniform
+  tabular/:
+    - *table
+    - garnet: instance=garnet data.instance_per_seed=true data.size=[20,200] seeds=20
+      frozen_lake: instance=frozen_lake data.size=[100,1000] seeds=20
+      gridworld: instance=gridworld data.size=[20,200] seeds=10
+      taxi: instance=gymnasium instance.id=Taxi-v4 instance.horizon=50 data.size=[100,1000] seeds=5
+      bandit: instance=bandit data.size=[1000,10000] seeds=40
+      bandit_reversed: instance=bandit instance.reversed=true data.size=[1000,10000] seeds=40
+      icu_sepsis: instance=icu_sepsis data.size=[2000,20000] seeds=3
+  # The baselines have no linear form, so in these two families they use tables.
+  linear/linear_mdp_:
+    - &features learner=linear learner.model=tabular
+    - instance=linear_mdp instance.seed=12 data.size=[100,1000] seeds=20
+    - *habits
+  # Each is run in both of its forms, and an entrant is scored on its worse one.
+  lower_bound/:
+    - *features
+    - minimax: instance=minimax data.size=[300] seeds=40
+      amplifier: instance=amplifier_control data.size=[100,10000] seeds=40
+      unidentifiable: instance=unidentifiable_control data.size=[1000] seeds=40
+  control/:
+    - &network learner=neural seeds=2
+    - mountain_car: &mountain_car instance=mountain_car data.size=100
+      pendulum: &pendulum instance=pendulum data.size=100
+      disguised: instance=disguised instance.seed=12 data.size=200
+      retention: instance=retention instance.seed=12 data.size=1000
+    - &loggers
+      expert: *expert
+      noisy: behavior=epsilon_optimal behavior.epsilon=0.55
+      mixed: behavior=mixed
+  generated/:
+    - *network
+    - &generated instance=generated data.instance_per_seed=true data.size=200
+    - *loggers
+  continuous/:
+    - *network
+    - instance.actions=continuous
+    - { mountain_car: *mountain_car, pendulum: *pendulum, generated: *generated }
+    - *loggers
+  continuous/lqr_:
+    - *network
+    - instance=lqr data.size=100
+    - { usual: "", narrow: behavior.noise=0.01 }
+  gymnasium/:
+    - *network
+    - &played instance=gymnasium behavior=trained data.size=100
+    - cartpole: instance.id=CartPole-v1
+      acrobot: instance.id=Acrobot-v1
+      lander: instance.id=LunarLander-v3
+    - &levels
+      medium: behavior.level=medium
+      replay: behavior.level=replay
+      expert: behavior.level=expert
+  gymnasium_continuous/:
+    - *network
+    - *played
+    - pendulum: instance.id=Pendulum-v1
+      lander: instance.id=LunarLanderContinuous-v3
+      hopper: instance.id=Hopper-v5
+    - *levels
+# What sweep=small runs, without the tuning: how the cases' names begin, and their first so many seeds.
+small:
+  tabular/random_tabular: 10
+  tabular/garnet: 10
+  tabular/frozen_lake: 10
+  tabular/bandit: 10
+  linear: 10
+  lower_bound: 20
+  control/pendulum_mixed: 1
+  control/disguised_expert: 1
+  control/retention_noisy: 1
+  generated: 1
+  continuous/pendulum_mixed: 1
+  continuous/mountain_car_noisy: 1
+  continuous/generated_expert: 1
+  continuous/lqr_usual: 1

@@ -8,12 +8,79 @@ from scipy import stats
 from torch_offrl import InputError
 from torch_offrl.app.hydra_bridge import Composer
 from torch_offrl.app.planning import make_plan
-from torch_offrl.experiments.leaderboard import with_intervals
+from torch_offrl.app.suite import in_suite, missing, store, suite_rows
+from torch_offrl.app.sweeps import grids
+from torch_offrl.experiments.leaderboard import rows as leaderboard
 
 PLUGINS = Path(__file__).parents[2] / "examples/plugins"
 
 
-@pytest.mark.usefixtures("no_figures")
+@pytest.fixture(scope="module")
+def suite():
+    return suite_rows()
+
+
+@pytest.fixture
+def nothing_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr(leaderboard, "STORED", tmp_path / "rows.csv")
+    leaderboard.STORED.write_text(",".join(leaderboard.COLUMNS) + "\n")
+
+
+def test_the_stored_rows_are_of_the_suite_and_of_the_learners_as_they_are(suite):
+    """If not, run what scripts/store-leaderboard lists, and store that."""
+    rows = leaderboard.stored_rows()
+    assert rows.loc[~in_suite(rows, suite), ["family", "entrant"]].drop_duplicates().empty
+    assert not rows.duplicated([*leaderboard.RUN, *leaderboard.METHOD]).any()
+
+
+def test_every_tuned_entrant_has_three_settings_on_every_case(suite):
+    counts = suite.groupby(["entrant", *leaderboard.CELL])["setting"].nunique().unstack("entrant")
+    untuned = ["cloning", "dqn", "naive"]
+    assert counts[untuned].eq(1).all(axis=None)
+    assert counts.drop(columns=untuned).eq(3).all(axis=None)
+
+
+def test_the_small_form_is_a_part_of_the_suite(suite):
+    asked = {"experiment": ["leaderboard"], "sweep": ["small"]}
+    small = list(grids(Composer(None), asked, []))
+    seeds = suite.groupby(suite["family"] + "/" + suite["case"])["seed"].nunique()
+    assert all(grid.axes["seeds"][0] < seeds[grid.sweep] for grid in small)
+    assert {grid.entrant for grid in small} == set(suite["entrant"])
+    for start in Composer(None).compose({"experiment": "leaderboard"}).small:
+        assert any(grid.sweep.startswith(start) for grid in small)
+
+
+@pytest.mark.usefixtures("no_figures", "nothing_stored")
+@pytest.mark.lengthy
+def test_a_learner_of_ones_own_is_placed_among_rows_that_were_stored_in_parts(
+    offrl, suite, monkeypatch
+):
+    line = "run experiment=leaderboard sweep=lower_bound/minimax"
+    offrl(f"{line} entrant=cloning,td3_bc seeds=3 out=a")
+    offrl(f"{line} entrant=iql,iql_tuned,default_tuned seeds=3 out=b")
+    for folder in "ab":
+        assert store([Path(folder)], suite)[1] == 0
+    lacking = missing(leaderboard.stored_rows(), suite).query("case == 'minimax'")
+    assert "td3_bc" not in set(lacking["entrant"])  # it has a reason
+    assert list(lacking.query("entrant == 'iql'")["seeds"]) == [3, 3, 3]
+    assert list(lacking.query("entrant == 'default'")["seeds"]) == [0, 3, 3]
+
+    printed = offrl(f"{line} learner=supported_q seeds=2 out=mine --config-dir", PLUGINS)[1]
+    assert set(pd.read_csv("mine/results.csv")["learner"]) == {"supported_q"}
+    table = pd.read_csv("mine/leaderboard.csv", index_col="entrant")
+    assert table.loc[["iql", "cloning", "learner=supported_q"], "runs"].eq(2).all()
+    iql = pd.read_csv("b/results.csv").query("`learner.expectile` == 0.7 and seed < 3002")
+    worse = iql.groupby("instance.best")["score"].mean().min()
+    assert table.loc["iql", "mean"] == pytest.approx(worse, abs=1e-4)
+    assert "TD3+BC. It takes continuous actions" in " ".join(printed.split())
+    assert "IQL &" in Path("mine/tables.tex").read_text()
+
+    monkeypatch.setattr("torch_offrl.algorithms.iql.IQL.revision", 99)
+    store([], suite_rows())
+    assert set(leaderboard.stored_rows()["entrant"]) == {"cloning", "default", "td3_bc"}
+
+
+@pytest.mark.usefixtures("no_figures", "nothing_stored")
 @pytest.mark.lengthy
 def test_the_tables_follow_from_the_rows(offrl):
     line = "run experiment=leaderboard instance=bandit seeds=8 out=out"
@@ -28,30 +95,14 @@ def test_the_tables_follow_from_the_rows(offrl):
     found = table.loc["naive", ["interquartile_mean", "mean", "below_logger"]]
     below = (naive["value"] < naive["behavior_value"]).mean()
     expected = [stats.trim_mean(naive["score"], 0.25), naive["score"].mean(), below]
-    np.testing.assert_allclose(list(found), expected)
+    np.testing.assert_allclose(list(found), expected, atol=1e-4)
     best = bcq.groupby([*cell, "learner.threshold"])["score"].mean().groupby(cell).max()
-    assert table.loc["bcq, tuned in hindsight", "mean"] == pytest.approx(best.mean())
+    assert table.loc["bcq, tuned in hindsight", "mean"] == pytest.approx(best.mean(), abs=1e-4)
     assert table.loc["bcq, tuned in hindsight", "cpu_seconds"] > table.loc["bcq", "cpu_seconds"] > 0
 
     assert offrl(f"{line} learner=supported_q --config-dir", PLUGINS)[0] == 0
     after = pd.read_csv("out/leaderboard.csv", index_col="entrant")
     assert set(after.index) - set(table.index) == {"learner=supported_q"}
-
-
-def test_the_interval_is_that_of_a_stratified_bootstrap():
-    rng = np.random.default_rng(0)
-    cases = [rng.normal(center, size=100) for center in (0, 1, 5)]
-    found = with_intervals([np.column_stack([scores, scores < 0]) for scores in cases])
-
-    def statistic(*samples, axis):
-        return stats.trim_mean(np.concatenate(samples, axis), 0.25, axis)
-
-    interval = stats.bootstrap(cases, statistic, method="percentile", random_state=0)
-    ends = [found[f"interquartile_mean_{end}"] for end in ("low", "high")]
-    # A 2.5% quantile of 1,000 replicates has a standard error of 0.085 deviations.
-    np.testing.assert_allclose(
-        ends, interval.confidence_interval, atol=0.3 * interval.standard_error
-    )
 
 
 @pytest.mark.lengthy
@@ -79,8 +130,9 @@ def test_naming_instances_keeps_each_with_its_own_sweep():
 @pytest.mark.usefixtures("no_figures")
 def test_a_changed_case_is_not_passed_off_as_the_suites(offrl):
     line = "run experiment=leaderboard instance=bandit entrant=naive seeds=1"
-    assert "leaderboard, with changed cases" in (printed := offrl(f"{line} data.size=500")[1])
-    assert "[" not in printed  # one seed gives no interval
+    printed = offrl(f"{line} data.size=1000 instance.actions=50")[1]
+    assert "leaderboard: tabular, with changed cases" in printed
+    assert "CQL" not in printed  # as it would be from the stored rows
     assert "not in the leaderboard's suite" in offrl("run experiment=leaderboard instance=file")[2]
     assert "task must be control" in offrl(f"{line} task=evaluation")[2]
 
@@ -98,9 +150,9 @@ def test_a_sweep_is_chosen_by_the_start_of_its_name():
         assert plan.out == Path("runs/leaderboard")
         return {(job.sweep, job.entrant) for job in plan.jobs}
 
-    found = jobs("sweep=gymnasium/pendulum,tabular/garnet entrant=td3_bc,shrinkage_tuned")
-    played = {(f"gymnasium/pendulum_{log}", "td3_bc") for log in ("medium", "replay", "expert")}
-    assert found == played | {("tabular/garnet", "shrinkage_tuned")}
+    found = jobs("sweep=gymnasium/acrobot,tabular/garnet entrant=default_tuned")
+    played = [f"gymnasium/acrobot_{log}" for log in ("medium", "replay", "expert")]
+    assert found == {(sweep, "default_tuned") for sweep in [*played, "tabular/garnet"]}
     with pytest.raises(InputError, match="did you mean tabular/garnet"):
         jobs("sweep=tabular/garent")
 
@@ -108,7 +160,8 @@ def test_a_sweep_is_chosen_by_the_start_of_its_name():
 @pytest.mark.usefixtures("no_figures")
 def test_an_entrant_is_left_out_of_the_cases_that_it_cannot_play(offrl):
     line = "run experiment=leaderboard seeds=1 out=out sweep=tabular/garnet,gymnasium/cartpole_exp"
-    status, _, notes = offrl(f"{line} learner=supported_q --config-dir", PLUGINS)
+    status, printed, notes = offrl(f"{line} learner=supported_q --config-dir", PLUGINS)
     assert status == 0
     assert "some cases are left out: learner=supported_q gives a table" in notes
+    assert "gymnasium: supported_q gives a table" in printed
     assert set(pd.read_csv("out/leaderboard.csv")["family"]) == {"tabular"}

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
+from torch_offrl.analysis.tables import Table
 from torch_offrl.app.gathering import gather
 from torch_offrl.app.latex import escaped, latex_table
 from torch_offrl.figures.comparison import comparison_figures
@@ -25,10 +26,12 @@ def test_a_swept_key_gets_a_curve_and_every_beta_a_row_in_hparams(offrl):
     assert page.count("<img") == len(re.findall(r"<figcaption>\w", page)) == 3
     rows = pd.read_csv("out/results.csv")
     means = rows.groupby(["beta", "behavior.epsilon"])["suboptimality"].mean()
-    assert rf"& {means[2, 0.5]:.3f} $\pm$" in Path("out/tables.tex").read_text()
+    assert means[2, 0.5] < means[0, 0.5]
+    best = rf"Tabular FVI (elliptical, $\beta$=2) & 9 & 4 & \textbf{{\boldmath {means[2, 0.5]:.3f} "
+    assert best in Path("out/tables.tex").read_text()
     captions = re.findall(r"caption.*", Path("out/tables.tex").read_text())
     common = {frozenset(re.findall(r"\S+=\d+", text.split("All runs")[1])) for text in captions}
-    assert common == {frozenset({"instance.states=6", "instance.horizon=3"})}
+    assert common == {frozenset({"states=6", "horizon=3"})}
 
     *_, curve = comparison_figures(gather(Path("out")).summary_of(None))
     assert curve.name == "by_behavior_epsilon"
@@ -58,7 +61,7 @@ def test_a_swept_key_gets_a_curve_and_every_beta_a_row_in_hparams(offrl):
 )
 def test_text_stays_text_in_latex(text, latex):
     assert escaped(text) == latex
-    assert latex_table(text, pd.DataFrame({text: [text]})).count(latex) == 3
+    assert latex_table(Table("A", pd.DataFrame({text: [text]}), note=text)).count(latex) == 3
 
 
 def test_only_a_hidden_line_is_widened():

@@ -22,6 +22,7 @@ from torch_offrl.settings import Choice
 class Learner(Choice, ABC):
     """A way from a dataset to a policy. Only `begin_fit` has no default."""
 
+    display_name: ClassVar[str | None] = None  # what the tables for a paper call it
     takes_penalty: ClassVar[bool] = False
     is_table: ClassVar[bool] = False  # so it sees labels, whatever else states have
     offline: ClassVar[bool] = True

@@ -1,10 +1,10 @@
 """What an experiment measured, looked up by sweep and setting."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -32,14 +32,31 @@ class JobOutput:
     form_key: str | None = None
 
 
+class Refusal(NamedTuple):
+    """Why an entrant cannot run on a sweep."""
+
+    experiment: str | None
+    sweep: str
+    entrant: str
+    reason: str
+
+
 class Evidence:
     """The finished jobs of one experiment, looked up by the name of their sweep.
 
     In `where`, `instance__horizon=4` selects rows whose `instance.horizon` is 4.
+    `display_names` are those that users' learners gave themselves.
     """
 
-    def __init__(self, jobs: list[JobOutput], incomplete: Collection[str | None] = ()) -> None:
-        self.jobs, self.incomplete = jobs, incomplete
+    def __init__(
+        self,
+        jobs: list[JobOutput],
+        incomplete: Collection[str | None] = (),
+        refusals: Sequence[Refusal] = (),
+        display_names: Mapping[str, str] | None = None,
+    ) -> None:
+        self.jobs, self.incomplete, self.refusals = jobs, incomplete, refusals
+        self.display_names = display_names or {}
         self._cache: dict[str, Sweep] = {}
 
     def __getitem__(self, sweep: str) -> "Sweep":

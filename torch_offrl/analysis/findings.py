@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from torch_offrl.analysis.results import logger_scores, zero_policy
-from torch_offrl.analysis.statistics import margin_95
+from torch_offrl.analysis.statistics import ROUNDING, margin_95
 from torch_offrl.analysis.tables import size_text, weights_text
 
 CASE = ["problem", "size"]
 MOST_LISTED = 4
-ROUNDING = 1e-9
 # The third part of the suboptimality is never above 0 for a greedy policy, so it explains no loss.
 FAULTS = {
     "spurious": "overvalues the actions it picks",
@@ -66,8 +65,8 @@ def _ranking(rows: pd.DataFrame) -> Iterator[str]:
             return "diverged"
         return f"{means[name]:z.2f}" if is_control else f"{-means[name]:z.3g}"
 
-    def listed(names: Sequence[str]) -> str:
-        return _listed([f"{name} ({shown(name)})" for name in names])
+    def with_means(names: Sequence[str]) -> str:
+        return listed([f"{name} ({shown(name)})" for name in names])
 
     if not rows["converged"].any() or math.isinf(means[best]):
         yield f"{_place(rows)}, there is no winner, since every learner had fits that diverged."
@@ -78,12 +77,12 @@ def _ranking(rows: pd.DataFrame) -> Iterator[str]:
     if not others:
         yield f"{_place(rows)}, {best} has {measure}, and no other learner to compare with."
     elif tied:
-        yield f"{_place(rows)}, {best} is best with {measure}, tied with {listed(tied)}."
+        yield f"{_place(rows)}, {best} is best with {measure}, tied with {with_means(tied)}."
         yield _about_ties(merits, best, tied)
     else:
         yield f"{_place(rows)}, {best} wins with {measure}."
     if behind:
-        yield f"Behind it {'are' if len(behind) > 1 else 'is'} {listed(behind)}."
+        yield f"Behind it {'are' if len(behind) > 1 else 'is'} {with_means(behind)}."
     if is_control and "uniform_value" in rows:
         logged = logger_scores(rows).groupby([rows[key] for key in CASE]).mean().mean()
         logger = "" if math.isnan(logged) else f", the logger {logged:z.2f}"
@@ -113,7 +112,7 @@ def _about_ties(merits: pd.DataFrame, best: str, tied: list[str]) -> str:
         return "One seed cannot show a difference."
     text = f"Tied means that {len(seeds)} seeds cannot show a difference with 95% confidence"
     beaten = [name for name in tied if (seeds[best] - seeds[name] > ROUNDING).all()]
-    return text + (f", although it beats {_listed(beaten)} on every one." if beaten else ".")
+    return text + (f", although it beats {listed(beaten)} on every one." if beaten else ".")
 
 
 def _is_clear(lead: "pd.Series[float]") -> bool:
@@ -159,7 +158,7 @@ def _weights(rows: pd.DataFrame) -> Iterator[str]:
         for name, own in chosen["beta_used"]
     ]
     if parts:
-        yield f"The weight that auto chose was {_listed(parts)}."
+        yield f"The weight that auto chose was {listed(parts)}."
 
 
 def _place(rows: pd.DataFrame) -> str:
@@ -175,7 +174,7 @@ def _cases(count: int) -> str:
     return f"{count} more {'cases' if count > 1 else 'case'}"
 
 
-def _listed(parts: list[str]) -> str:
+def listed(parts: list[str]) -> str:
     if len(parts) > MOST_LISTED + 1:
         parts = [*parts[:MOST_LISTED], f"{len(parts) - MOST_LISTED} more"]
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

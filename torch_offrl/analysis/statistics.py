@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from torch_offrl.analysis.results import WIDTHS, distinct_rows, group_ids, rescaled, setting_columns
+from torch_offrl.analysis.results import (
+    WIDTHS,
+    distinct_rows,
+    group_ids,
+    problem_columns,
+    rescaled,
+    setting_columns,
+)
 from torch_offrl.errors import InputError
 from torch_offrl.randomness import Floats
 
@@ -18,6 +25,7 @@ AVERAGED = (
     *("value_error", "rollouts"),
 )
 CVAR_LEVELS = (0.1, 0.01)
+ROUNDING = 1e-9
 SCALES = {"score": "uniform_value", "improvement": "behavior_value"}  # with what each puts at 0
 
 
@@ -90,6 +98,30 @@ def summarize(results: pd.DataFrame, cvar: Sequence[float] = CVAR_LEVELS) -> pd.
     return summary
 
 
+def best_within_error(results: pd.DataFrame) -> pd.DataFrame:
+    """For each row of the summary of distinct `results`, whether it is the best on its problem.
+
+    So is one whose paired difference from the best has 0 in its 95% interval. A learner with a fit
+    that diverged is not, and nobody is where there is no rival or no interval.
+    """
+    cell = group_ids(results, [*setting_columns(results), "size"])
+    problem = group_ids(results, [*problem_columns(results), "size"])
+    is_rival = results["converged"].astype(bool).groupby(cell).transform("all")
+    is_rival &= (cell.groupby(problem).transform("nunique") > 1) & (results["behavior"] != "log")
+    error = (results["estimate"] - results["value"]).abs()
+    losses = {"mean": results["suboptimality"].where(results["task"] == "control", error)}
+    if "uniform_value" in results:  # which the oldest stored jobs lack
+        losses["score"] = -rescaled(results, "uniform_value")
+    found = {}
+    for name, loss in losses.items():
+        means = loss.where(is_rival).groupby(cell).transform("mean")
+        is_least = means == means.groupby(problem).transform("min")
+        least = loss.where(is_least).groupby([problem, results["seed"]]).transform("first")
+        gaps = mean_interval((loss - least).where(is_rival), cell, "gap")
+        found[f"{name}_is_best"] = gaps["gap_low"] <= ROUNDING
+    return pd.DataFrame(found).reset_index(drop=True)
+
+
 def margin_95(error: Any, freedom: Any) -> Any:
     """Half the width of a 95% Student interval, for standard errors with that many degrees."""
     return error * stdtrit(freedom, 0.975)
@@ -129,13 +161,18 @@ def covers(results: pd.DataFrame) -> "pd.Series[float]":
 
 
 def mean_between(values: Floats, weights: Floats, low: float, high: float) -> Floats:
-    """[...] the mean of `values` [..., N] between two quantiles, under `weights` [N] that sum to 1.
+    """[...] the mean of `values` [..., N] between two quantiles, under `weights` [..., N].
 
-    From 0 to a level this is the CVaR, and from 1/4 to 3/4 the interquartile mean.
+    The weights sum to 1. From 0 to a level this is the CVaR, and from 1/4 to 3/4 the interquartile
+    mean.
     """
-    order = values.argsort(-1)
-    inside = np.diff(weights[order].cumsum(-1).clip(low, high), axis=-1, prepend=low)
-    means: Floats = (inside * np.take_along_axis(values, order, -1)).sum(-1) / (high - low)
+    shape = np.broadcast_shapes(values.shape, weights.shape)
+    order = np.broadcast_to(values.argsort(-1), shape)
+    values, weights = (
+        np.take_along_axis(np.broadcast_to(x, shape), order, -1) for x in (values, weights)
+    )
+    inside = np.diff(weights.cumsum(-1).clip(low, high), axis=-1, prepend=low)
+    means: Floats = (inside * values).sum(-1) / (high - low)
     return means
 
 

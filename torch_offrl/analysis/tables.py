@@ -1,30 +1,79 @@
 """The summary as tables for people to read."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from torch_offrl.analysis.names import FVI
 from torch_offrl.analysis.results import in_reading_order, zero_policy
 from torch_offrl.analysis.statistics import SCALES, cvar_column
 
-LEGEND = (
-    "± is a 95% interval over seeds. 'vs naive' is the paired difference from the same learner "
-    "with no penalty: below zero, pessimism wins. 'clipped' is the share of the log whose value "
-    "was cut down to the cap, which can hide divergence."
-)
-SCALE_LEGEND = (
-    "'score' is 0 for uniform play or its stand-in, and 'improvement' is 0 for the logger; both "
-    "are 1 for optimal play or the reference. A CVaR is the mean over that worst share of seeds."
-)
-REASON_LEGEND = (
-    "'overvalues' is the estimate less the true value, and 'undervalues' is how far the values of "
-    "the optimal policy's actions fall below their backups. With 'optimization' they add up to the "
-    "suboptimality. 'covers' is the share of exact Bellman errors within the width, and 'rank' the "
-    "rank correlation of the two."
-)
+BOLD = "Bold marks the best, and all that a paired 95% interval cannot tell from it."
+MARGIN = "± is a 95% interval over seeds."
+# What a table says of each of these columns, if it has it.
+_MEANINGS = {
+    "size": "'size' is the number of episodes in a log, or of samples for each step.",
+    "suboptimality": "'suboptimality' is the optimal value less the learned policy's.",
+    "absolute error": "'absolute error' is that of the estimate of the target policy's value.",
+    "worst tenth": "'worst tenth' is its mean over that share of the seeds.",
+    "vs naive": (
+        "'vs naive' is the paired difference from the same learner with no penalty: below zero, "
+        "pessimism wins."
+    ),
+    "estimate": "'estimate' is the learner's value for the policy, and 'value' the true one.",
+    "cloning": "'cloning' is the value of behavior cloning on the same logs.",
+    "clipped": (
+        "'clipped' is the share of the log whose value was cut down to the cap, which can hide "
+        "divergence."
+    ),
+    "score": (
+        "'score' is 0 for uniform play or its stand-in, and 'improvement' is 0 for the logger; "
+        "both are 1 for optimal play or the reference. A CVaR is the mean over that worst share of "
+        "seeds."
+    ),
+    "overvalues": (
+        "'overvalues' is the estimate less the true value, and 'undervalues' is how far the values "
+        "of the optimal policy's actions fall below their backups. With 'optimization' they add up "
+        "to the suboptimality."
+    ),
+    "width covers": (
+        "'covers' is the share of exact Bellman errors within the width, and 'rank' the rank "
+        "correlation of the two."
+    ),
+}
 MAX_OVERVIEW_LEARNERS = 12
+
+
+class Best(str):
+    """The text of a cell that is the best of its rivals, or within error of it."""
+
+
+def marked(text: str, is_best: object) -> str:
+    return Best(text) if is_best else text
+
+
+class Table(NamedTuple):
+    """`cells` are text. A page gives the `note` with the table, and each line of `legend` once."""
+
+    heading: str
+    cells: pd.DataFrame
+    legend: Sequence[str] = ()
+    note: str = ""
+
+    @property
+    def caption(self) -> str:
+        """All that a reader needs, after the heading, if the table stands alone."""
+        return " ".join(filter(None, [self.note, legend([self])]))
+
+
+def legend(tables: Sequence[Table], has_bold: bool = True) -> str:
+    lines = [line for table in tables for line in table.legend]
+    texts = [text for table in tables for text in (*table.cells, *table.cells.to_numpy().flat)]
+    lines += [BOLD] * (has_bold and any(isinstance(text, Best) for text in texts))
+    lines += [FVI] * any("FVI" in text for text in texts)
+    return " ".join(dict.fromkeys(lines))
 
 
 def number(value: float, sign: str = "", like: float | None = None) -> str:
@@ -37,7 +86,8 @@ def number(value: float, sign: str = "", like: float | None = None) -> str:
 
 def _with_margin(row: Any, column: str, sign: str = "") -> str:
     mean, margin = row[column], row[f"{column}_high"] - row[column]
-    return number(mean, sign) + ("" if math.isnan(margin) else f" ± {number(margin, like=mean)}")
+    text = number(mean, sign) + ("" if math.isnan(margin) else f" ± {number(margin, like=mean)}")
+    return marked(text, row.get(f"{column}_is_best"))
 
 
 def size_text(size: int) -> str:
@@ -66,13 +116,17 @@ def _by_problem(summary: pd.DataFrame) -> dict[str, list[Any]]:
     return problems
 
 
-def _filled(lines: list[dict[str, str]], kept: Sequence[str] = ()) -> pd.DataFrame:
-    """The table, less its empty columns."""
+def _table(heading: str, lines: list[dict[str, str]], kept: Iterable[str] = ()) -> Table:
+    """The `lines`, less their empty columns, with what the others mean."""
     names = [name for name in lines[0] if name in kept or any(line[name] != "-" for line in lines)]
-    return pd.DataFrame([[line[name] for name in names] for line in lines], columns=names)
+    rows = [[line[name] for name in names] for line in lines]
+    has_margin = any("±" in cell for row in rows for cell in row)
+    meanings = [text for name, text in _MEANINGS.items() if name in names]
+    cells = pd.DataFrame(rows, columns=names, dtype=object)  # or a Best would become plain text
+    return Table(heading, cells, [MARGIN] * has_margin + meanings)
 
 
-def overview(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+def overview(summary: pd.DataFrame) -> Iterator[Table]:
     """One table of scores with a column per learner, if there is something to compare."""
     scored = summary[summary["score"].notna() & (summary["task"] == "control")]
     if scored.empty:
@@ -91,12 +145,10 @@ def overview(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
             f"Mean score ± 95% interval; 0 is {zero_policy(scored['instance'])} and 1 is optimal"
         )
         heading += ", or the reference where scores are not exact" * any(scored["rollouts"] > 0)
-        yield heading, _filled(list(lines.values()))
+        yield _table(heading, list(lines.values()))
 
 
-def score_tables(
-    summary: pd.DataFrame, levels: Sequence[float]
-) -> Iterator[tuple[str, pd.DataFrame]]:
+def score_tables(summary: pd.DataFrame, levels: Sequence[float]) -> Iterator[Table]:
     """For each control problem, the scores on both scales, with their tails."""
     for problem, rows in _by_problem(summary[summary["task"] == "control"]).items():
         lines = [_labels(row) for row in rows]
@@ -106,10 +158,10 @@ def score_tables(
                 for level in levels:
                     line[f"{name}, {100 * level:g}% CVaR"] = number(row[cvar_column(name, level)])
             line["below logger"] = _percent(row["below_logger"])
-        yield f"{problem}: scores", _filled(lines)
+        yield _table(f"{problem}: scores", lines)
 
 
-def reason_tables(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+def reason_tables(summary: pd.DataFrame) -> Iterator[Table]:
     """For each control problem, the parts of the suboptimality and what the penalty did."""
     for problem, rows in _by_problem(summary[summary["spurious"].notna()]).items():
         lines = [
@@ -125,7 +177,7 @@ def reason_tables(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
             }
             for row in rows
         ]
-        yield f"{problem}: why", _filled(lines)
+        yield _table(f"{problem}: why", lines)
 
 
 def _chosen_weights(row: Any) -> str:
@@ -145,8 +197,8 @@ def _interval_figures(row: Any) -> dict[str, str]:
     }
 
 
-def problem_tables(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """A heading and a table of text for each instance, data and task."""
+def problem_tables(summary: pd.DataFrame) -> Iterator[Table]:
+    """A table for each instance, data and task."""
     for problem, rows in _by_problem(summary).items():
         lines = [
             {
@@ -175,4 +227,4 @@ def problem_tables(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
         heading = problem + (f" ({', '.join(known)})" if known else "")
         if rows[0]["rollouts"] > 0:
             heading = heading.replace("(optimal", "(reference") + ": by rollouts, so not exact"
-        yield heading, _filled(lines, kept=["vs naive"])
+        yield _table(heading, lines, kept=["vs naive"])

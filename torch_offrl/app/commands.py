@@ -90,14 +90,14 @@ def _prepare(plan: Plan) -> tuple[Plan, list[PlannedJob], dict[str, Runner]]:
     is_remote = "Slurm" in plan.launcher.hydra.launcher._target_  # the GPUs are elsewhere
     checked: dict[str, Runner] = {}
     notes: dict[str, None] = {}
-    unfit: set[str] = set()
+    unfit: dict[str, str] = {}
     for planned in reversed(pending):
         checked.clear()
         torch.set_num_threads(planned.options.threads)
         try:
             runner = Runner(planned.job, "cpu" if is_remote else planned.options.device)
         except InputError as error:
-            unfit.add(planned.name)
+            unfit[planned.name] = str(error)
             in_suite = planned.entrant and isinstance(error, UnsuitedError)
             if not (planned.matched or in_suite) or len(unfit) == len(plan.jobs):
                 raise
@@ -107,6 +107,9 @@ def _prepare(plan: Plan) -> tuple[Plan, list[PlannedJob], dict[str, Runner]]:
             checked[planned.name] = runner
             notes |= dict.fromkeys(runner.collector.notes)
             del runner  # or two MDPs would be in memory at once
+    for planned in pending:
+        if planned.name in unfit and not planned.matched:
+            announce(planned, plan.out, unfit[planned.name])
     plan = replace(plan, jobs=[job for job in plan.jobs if job.name not in unfit])
     pending = [job for job in pending if job.name not in unfit]
     for note in notes:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from torch_offrl import experiments
 from torch_offrl.analysis.claims import Verdict
-from torch_offrl.analysis.evidence import Evidence, JobOutput
+from torch_offrl.analysis.evidence import Evidence, JobOutput, Refusal
 from torch_offrl.analysis.findings import findings
 from torch_offrl.analysis.forms import lone_forms, worse_forms
 from torch_offrl.analysis.results import (
@@ -25,7 +25,7 @@ from torch_offrl.analysis.results import (
     problem_names,
     setting_columns,
 )
-from torch_offrl.analysis.statistics import CVAR_LEVELS, summarize
+from torch_offrl.analysis.statistics import CVAR_LEVELS, best_within_error, summarize
 from torch_offrl.app import storage
 from torch_offrl.app.storage import JobFolder, read_arrays, read_table
 from torch_offrl.errors import InputError, one_line
@@ -67,6 +67,8 @@ class Gathered:
     cvar: Sequence[float] = ()
     outputs: list[JobOutput] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    display_names: dict[str, str] = field(default_factory=dict)
 
     @property
     def levels(self) -> Sequence[float]:
@@ -95,7 +97,9 @@ class Gathered:
             jobs = _at_latest_revision([job for job in self.outputs if job.experiment == name])
             if jobs and (experiment := experiments.find(name)):
                 unfinished = {left.sweep for left in self.left_out if left.experiment == name}
-                judged.append(ExperimentReport(name, experiment, Evidence(jobs, unfinished)))
+                refusals = [refusal for refusal in self.refusals if refusal.experiment == name]
+                evidence = Evidence(jobs, unfinished, refusals, self.display_names)
+                judged.append(ExperimentReport(name, experiment, evidence))
         return judged
 
     @cached_property
@@ -151,7 +155,8 @@ class Gathered:
 
     @cached_property
     def _shown_summary(self) -> pd.DataFrame:
-        return summarize(self._shown, self.levels) if self._form_keys else self.summary
+        summary = summarize(self._shown, self.levels) if self._form_keys else self.summary
+        return summary.join(best_within_error(self._shown))
 
     def summary_of(self, names: set[str] | None) -> pd.DataFrame:
         """The summary's rows that the named jobs have a part in, with readable names."""
@@ -225,6 +230,12 @@ def require_jobs(root: Path) -> None:
 def gather(root: Path, cvar: Sequence[float] = ()) -> Gathered:
     gathered = Gathered(cvar)
     for folder in storage.job_folders(root):
+        manifest = folder.manifest()
+        gathered.display_names |= manifest.get("display_names", {})
+        if "refusal" in manifest:
+            keys = ("experiment", "sweep", "entrant", "refusal")
+            gathered.refusals.append(Refusal(*(manifest[key] for key in keys)))
+            continue
         if damage := folder.damage():
             state, cause = "damaged", f"{damage}; run its command again to redo it"
         elif folder.is_finished():
@@ -237,7 +248,7 @@ def gather(root: Path, cvar: Sequence[float] = ()) -> Gathered:
             state, cause = "failed", error_line
         else:
             state, cause = "unfinished", "still running, or stopped"
-        origin = map(folder.manifest().get, ("experiment", "sweep"))
+        origin = map(manifest.get, ("experiment", "sweep"))
         gathered.left_out.append(LeftOut(folder.path.name, state, cause, *origin))
     return gathered
 

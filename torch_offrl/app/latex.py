@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-import pandas as pd
+from torch_offrl.analysis.tables import Best, Table
 
 PREAMBLE = "% Needs \\usepackage{booktabs,graphicx}. Copy one table, or \\input them all.\n"
 _ESCAPES = str.maketrans(
@@ -18,22 +18,35 @@ _ESCAPES = str.maketrans(
         "\n": " ",
     }
 )
-_MINUS = re.compile(r"(?<![\w-])-(?=\.?\d)")
+_TYPESET = {
+    r"(?<![\w-])-(?=\.?\d)": "$-$",
+    r"(?<![\w}])'(?=\w)": "`",
+    r"\bbeta(?==)": r"$\\beta$",
+}
 
 
 def escaped(text: object) -> str:
-    return _MINUS.sub("$-$", str(text).translate(_ESCAPES))
+    found = str(text).translate(_ESCAPES)
+    for pattern, replacement in _TYPESET.items():
+        found = re.sub(pattern, replacement, found)
+    return found
 
 
-def latex_table(heading: str, table: pd.DataFrame) -> str:
+def _cell(text: object) -> str:
+    return rf"\textbf{{\boldmath {escaped(text)}}}" if isinstance(text, Best) else escaped(text)
+
+
+def latex_table(table: Table) -> str:
     """A floating table, which shrinks if it is wider than the line."""
-    header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in [table, *table.values])
+    cells, title = table.cells, escaped(table.heading[:1].upper() + table.heading[1:])
+    header, *rows = (" & ".join(map(_cell, row)) + r" \\" for row in [cells, *cells.values])
     lines = [
-        r"\begin{table}[ht]",
+        r"\begin{table}[htbp]",
         r"\centering",
-        rf"\caption{{{escaped(heading)}}}",
+        rf"\caption[{title}]{{{f'{title}. {escaped(table.caption)}'.strip()}}}",
+        r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}",
+        rf"\begin{{tabular}}{{l{'r' * (cells.shape[1] - 1)}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}}",
         r"\end{table}",
@@ -41,5 +54,5 @@ def latex_table(heading: str, table: pd.DataFrame) -> str:
     return "\n".join(lines) + "\n"
 
 
-def latex_tables(tables: Iterable[tuple[str, pd.DataFrame]]) -> str:
-    return "\n".join([PREAMBLE, *(latex_table(heading, table) for heading, table in tables)])
+def latex_tables(tables: Iterable[Table]) -> str:
+    return "\n".join([PREAMBLE, *map(latex_table, tables)])

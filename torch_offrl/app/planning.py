@@ -30,10 +30,10 @@ from torch_offrl.app.sweeps import (
 )
 from torch_offrl.benchmark.job import Job
 from torch_offrl.errors import InputError
-from torch_offrl.experiments import leaderboard
+from torch_offrl.experiments.leaderboard import rows as leaderboard
 
 _LIST_KEYS = ("data.size", "penalty.beta", "learner.hidden", "instance.value_range")
-_EXPERIMENT_KEYS = ("sweeps", "experiments", "entrants", "objective")
+_EXPERIMENT_KEYS = ("sweeps", "experiments", "entrants", "small", "objective")
 # With other values of these, an experiment still asks the same question.
 _SAME_QUESTION = {"experiment", "seeds", "first_seed", "device", "threads", ENTRANT, SWEEP}
 _SAME_SUITE = {*_SAME_QUESTION, "out", "instance", "lower_bound", "traced_seeds"}

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib
-import pandas as pd
 from matplotlib.patheffects import Normal
 from matplotlib.text import Text
 
 from torch_offrl import __version__
 from torch_offrl.analysis.claims import verdict_word
 from torch_offrl.analysis.evidence import JobOutput, NotMeasuredError
+from torch_offrl.analysis.names import display_name, in_words
 from torch_offrl.analysis.statistics import check_levels
 from torch_offrl.analysis.tables import (
-    LEGEND,
-    REASON_LEGEND,
-    SCALE_LEGEND,
+    Best,
+    Table,
+    legend,
     overview,
     problem_tables,
     reason_tables,
@@ -57,13 +57,17 @@ class _Image(NamedTuple):
 @dataclass
 class _Section:
     title: str
-    tables: list[tuple[str, pd.DataFrame]]
+    tables: list[Table]
     findings: list[str]
     about: str = ""
-    legend: str = f"{LEGEND} {REASON_LEGEND} {SCALE_LEGEND}"
+    paper_tables: list[Table] = field(default_factory=list)
     settings: str = ""  # which every job has, so that no row names them
     verdicts: list[dict[str, str]] = field(default_factory=list)
     images: list[_Image] = field(default_factory=list)
+
+    @property
+    def legend(self) -> str:
+        return legend(self.tables)
 
 
 def write_report(root: Path, cvar: Sequence[float] = ()) -> Gathered:
@@ -90,13 +94,14 @@ def _files(gathered: Gathered, title: str) -> Iterator[tuple[str, bytes]]:
     sections = [_section(part, gathered) for part in gathered.parts]
     for image in (image for section in sections for image in section.images):
         yield from ((f"{FIGURES}/{image.name}.{kind}", image.content[kind]) for kind in FORMATS)
-    shown = (
-        (". ".join(filter(None, [heading, section.settings])), table)
-        for section in sections
-        for heading, table in section.tables
-    )
+    shown = (table for section in sections for table in section.paper_tables)
     yield "tables.tex", latex_tables(shown).encode()
-    page = render(PAGE, title=title, version=__version__, gathered=gathered, sections=sections)
+    given = {
+        "gathered": gathered,
+        "sections": sections,
+        "is_best": lambda cell: isinstance(cell, Best),
+    }
+    page = render(PAGE, title=title, version=__version__, **given)
     yield PAGE, page.encode()
 
 
@@ -104,13 +109,15 @@ def _section(part: Part, gathered: Gathered) -> _Section:
     section = _Section(part.title, [], gathered.findings(part))
     own, summary = part.report, gathered.summary_of(part.names)
     if own and own.tables:
-        section.tables, section.legend, _ = own.tables
+        section.tables = section.paper_tables = own.tables.shown
     else:
         section.tables += [] if own else overview(summary)
         section.tables += [*problem_tables(summary), *reason_tables(summary)]
         if not own or own.experiment.by_score or gathered.cvar:
             section.tables += score_tables(summary, gathered.levels)
         section.settings = _common_settings(part.jobs)
+        names = {m: display_name(m, gathered.display_names) for m in summary["method"].unique()}
+        section.paper_tables = [_for_paper(t, names, section.settings) for t in section.tables]
     if own is None:
         figures = itertools.chain(comparison_figures(summary), map_figures(part.jobs))
     else:
@@ -122,6 +129,15 @@ def _section(part: Part, gathered: Gathered) -> _Section:
     except NotMeasuredError as reason:
         section.about += f" There is no figure: {reason}."
     return section
+
+
+def _for_paper(table: Table, names: dict[str, str], settings: str) -> Table:
+    """With the learners' display `names`, and the `settings` that no row names."""
+    first, cells = table.cells.columns[0], table.cells.copy()
+    cells[first] = cells[first].map(names if first == "learner" else in_words)
+    if first != "learner":  # the learners head the columns
+        cells = cells.rename(columns=names)
+    return table._replace(heading=in_words(table.heading), cells=cells, note=in_words(settings))
 
 
 def _common_settings(jobs: Sequence[JobOutput]) -> str:

@@ -1,7 +1,8 @@
 """An experiment's file, and the command line that narrows it, as grids of overrides."""
 
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from omegaconf import DictConfig, OmegaConf
@@ -9,10 +10,12 @@ from omegaconf import DictConfig, OmegaConf
 from torch_offrl.app.catalog import CHOICE_GROUPS
 from torch_offrl.app.hydra_bridge import Axes, Composer, suggestion
 from torch_offrl.errors import InputError
-from torch_offrl.experiments import leaderboard
+from torch_offrl.experiments.leaderboard import rows as leaderboard
 
 ENTRANT = "entrant"  # the key that picks some of an experiment's entrants
 SWEEP = "sweep"  # and the one that picks its sweeps, by how their names begin
+SMALL = "small"  # as a sweep, the part of them that the file lists under this key
+_SWEEPS_FORM = "sweeps must give each name one line of overrides, or a list of parts to combine"
 _OVERRIDE = re.compile(r"(\S.*?)(?=\s+[+~]*[\w./]+=|$)", re.DOTALL)
 
 
@@ -46,12 +49,10 @@ def grids(composer: Composer, asked: Axes, for_hydra: list[str]) -> Iterator[Gri
         sweeps, (lines, is_named) = _sweeps(composer, config), _entrants(composer, config)
         if name == leaderboard.NAME:
             _require_suite(sweeps, asked)
-        for start in asked.get(SWEEP, []):
-            if not any(_begins(label, [start]) for label in sweeps):
-                known = [label for label in sweeps if label]
-                hint = suggestion(str(start), known) if known else "name an experiment"
-                raise InputError(f"no sweep's name begins with {start}; {hint}")
-        sweeps = {k: axes for k, axes in sweeps.items() if _begins(k, asked.get(SWEEP))}
+        small = config.get(SMALL, {}) if SMALL in asked.get(SWEEP, []) else {}
+        sweeps = _picked(sweeps, asked.get(SWEEP), small)
+        if small and ENTRANT not in asked:
+            lines = {key: line for key, line in lines.items() if leaderboard.TUNED not in key}
         narrowing = asked
         if lines and any(map(names_a_method, asked)):
             narrowing = {key: values for key, values in asked.items() if not names_a_method(key)}
@@ -72,14 +73,48 @@ def _begins(label: str | None, starts: Sequence[object] | None) -> bool:
     return starts is None or bool(label and label.startswith(tuple(map(str, starts))))
 
 
+def _picked(
+    sweeps: dict[str | None, Axes], starts: Sequence[object] | None, small: Mapping[str, int]
+) -> dict[str | None, Axes]:
+    """Those whose names begin with one of `starts`, and those of `small` with its fewer seeds."""
+    if small and starts:
+        starts = [start for start in starts if start != SMALL]
+    for start in starts or []:
+        if not any(_begins(label, [start]) for label in sweeps):
+            known = [label for label in sweeps if label]
+            hint = suggestion(str(start), known) if known else "name an experiment"
+            raise InputError(f"no sweep's name begins with {start}; {hint}")
+    return {
+        label: axes | {"seeds": [seeds]}
+        for label, axes in sweeps.items()
+        for start, seeds in small.items()
+        if _begins(label, [start])
+    } | {label: axes for label, axes in sweeps.items() if _begins(label, starts)}
+
+
 def _sweeps(composer: Composer, config: DictConfig) -> dict[str | None, Axes]:
     sweeper: Any = {} if has_sweeper(config) else OmegaConf.to_container(config.hydra.sweeper)
     shared = composer.axes(f"{k}={v}" for k, v in (sweeper.get("params") or {}).items())
     if not (listed := config.get("sweeps")):
         return {None: shared}
-    if not isinstance(listed, DictConfig) or not all(isinstance(v, str) for v in listed.values()):
-        raise InputError("sweeps must give each name one line of overrides")
-    return {str(label): shared | _axes(composer, text) for label, text in listed.items()}
+    if not isinstance(listed, DictConfig):
+        raise InputError(_SWEEPS_FORM)
+    plain: Any = OmegaConf.to_container(listed, resolve=True)
+    lines = (line for label, parts in plain.items() for line in _combinations(str(label), parts))
+    return {label: shared | _axes(composer, text) for label, text in lines}
+
+
+def _combinations(label: str, parts: object) -> Iterator[tuple[str, str]]:
+    """The name and line of each sweep that takes one line from each part. Names follow `label`."""
+    listed = parts if isinstance(parts, list) else [parts]
+    named: list[dict[Any, Any]] = [
+        part if isinstance(part, dict) else {"": part} for part in listed
+    ]
+    if isinstance(parts, dict) or not all(type(v) is str for own in named for v in own.values()):
+        raise InputError(_SWEEPS_FORM)
+    for chosen in itertools.product(*(part.items() for part in named)):
+        names = (str(name) for name, _ in chosen if name != "")
+        yield label + "_".join(names), " ".join(text for _, text in chosen)
 
 
 def _entrants(composer: Composer, config: DictConfig) -> tuple[dict[str, Axes], bool]:
@@ -106,11 +141,13 @@ def _entries(entrants: dict[str, Axes], case: Axes, asked: Axes) -> Iterator[tup
     An entrant's `instance` lists the only instances that it meets. `entrant` and `learner` on
     the command line keep only the entrants that have them.
     """
+    names = [key.partition("/")[0] for key in entrants]  # X/a and X/b are lines of one entrant
     for name in asked.get(ENTRANT, []):
-        if name not in entrants:
-            raise InputError(f"unknown entrant {name}; {suggestion(f'{name}', list(entrants))}")
+        if name not in names:
+            known = list(dict.fromkeys(names))
+            raise InputError(f"unknown entrant {name}; {suggestion(f'{name}', known)}")
     others = {key: values for key, values in asked.items() if key not in (ENTRANT, "learner")}
-    for name, line in entrants.items():
+    for name, line in zip(names, entrants.values(), strict=True):
         axes = case | line | others
         if "instance" in line:
             offered = (case | others).get("instance", line["instance"])

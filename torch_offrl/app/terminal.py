@@ -7,7 +7,7 @@ import pandas as pd
 
 from torch_offrl import experiments
 from torch_offrl.analysis.claims import verdict_word
-from torch_offrl.analysis.tables import LEGEND, SCALE_LEGEND, problem_tables, score_tables
+from torch_offrl.analysis.tables import Table, legend, problem_tables, score_tables
 from torch_offrl.app.gathering import Gathered
 
 MAX_PRINTED_ROWS = 50
@@ -22,7 +22,7 @@ def closing_text(gathered: Gathered, names: set[str] | None) -> str:
     found = [part for part in gathered.experiments if part.name in ran]
     blocks = ["\n".join(textwrap.fill(sentence, WIDTH) for sentence in gathered.opening(names))]
     if len(ran) == 1 and found and (own := found[0].tables):
-        return "\n" + "\n\n".join([*blocks, *_aligned(own.shown), textwrap.fill(own.legend, WIDTH)])
+        return "\n" + "\n\n".join([*blocks, *_aligned(own.shown), _footer(own.shown)])
     by_score = all((known := experiments.find(name)) and known.by_score for name in ran)
     blocks += _summary(gathered, gathered.summary_of(names), by_score or bool(gathered.cvar))
     for part in found:
@@ -36,7 +36,7 @@ def closing_text(gathered: Gathered, names: set[str] | None) -> str:
 
 
 def _summary(gathered: Gathered, summary: pd.DataFrame, by_score: bool) -> list[str]:
-    footer = SCALE_LEGEND if by_score else LEGEND
+    footer = ""
     if not by_score and summary["difference"].isna().all() and (summary["penalty"] != "none").any():
         footer += " Add 0 to penalty.beta, or sweep penalty=none too, to fill it."
     if len(summary) > MAX_PRINTED_ROWS:
@@ -44,13 +44,19 @@ def _summary(gathered: Gathered, summary: pd.DataFrame, by_score: bool) -> list[
         footer += " Only the largest sizes are shown; summary.csv has all."
     if len(summary) > MAX_PRINTED_ROWS:
         return ["The table is too long to print; see summary.csv or the report."]
-    tables = score_tables(summary, gathered.levels) if by_score else problem_tables(summary)
-    return [*_aligned(tables), textwrap.fill(footer, WIDTH)]
+    tables = list(score_tables(summary, gathered.levels) if by_score else problem_tables(summary))
+    return [*_aligned(tables), _footer(tables, footer)]
 
 
-def _aligned(tables: Iterable[tuple[str, pd.DataFrame]]) -> Iterator[str]:
-    for heading, table in tables:
-        width = max(table["learner"].str.len().max(), len("learner"))
-        padded = table.assign(learner=table["learner"].str.ljust(width))
-        padded.columns = [c.ljust(width) if c == "learner" else f" {c}" for c in table.columns]
-        yield f"{heading}\n{textwrap.indent(padded.to_string(index=False), '  ')}"
+def _footer(tables: list[Table], more: str = "") -> str:
+    return textwrap.fill(legend(tables, has_bold=False) + more, WIDTH)
+
+
+def _aligned(tables: Iterable[Table]) -> Iterator[str]:
+    for heading, cells, _, note in tables:
+        first, *others = cells.columns
+        width = max(map(len, [first, *cells[first]]))
+        padded = cells.assign(**{first: cells[first].str.ljust(width)})
+        padded.columns = [first.ljust(width), *(f" {name}" for name in others)]
+        lines = [padded.to_string(index=False), *textwrap.wrap(note, WIDTH - 2)]
+        yield f"{heading}\n" + textwrap.indent("\n".join(lines), "  ")

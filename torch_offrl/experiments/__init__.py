@@ -15,16 +15,16 @@ from matplotlib.figure import Figure
 
 from torch_offrl.analysis.claims import Check, Claim, Verdict
 from torch_offrl.analysis.evidence import Evidence
+from torch_offrl.analysis.tables import Table
 from torch_offrl.figures.style import Drawn
 
 Draw = Callable[[Evidence], Figure]
 
 
 class Tables(NamedTuple):
-    """Tables to show, each with its heading; what they mean; and CSV files by name."""
+    """Tables to show, and CSV files by name."""
 
-    shown: list[tuple[str, pd.DataFrame]]
-    legend: str
+    shown: list[Table]
     files: dict[str, pd.DataFrame]
 
 
