@@ -49,3 +49,21 @@ def test_the_check_allows_for_the_last_digit_and_no_more(tmp_path, shown, status
     page.write_text(f"```sh\necho naive 100 -0.123\n```\n```text\n{shown}\n```\n")
     done = subprocess.run([sys.executable, ROOT / "scripts/check-tutorial", page], check=False)
     assert done.returncode == status
+
+
+@pytest.mark.parametrize(
+    ("language", "line", "flags", "status"),
+    [
+        ("sh", "test -f examples/machines.csv", [], 0),
+        ("sh", "false", [], 1),
+        ("bash", "false", [], 0),
+        ("bash", "false", ["--peers"], 1),
+        ("console", "pip install .", [], 0),
+        ("console", "offrl run", [], 1),
+    ],
+)
+def test_no_command_escapes_the_check(tmp_path, language, line, flags, status):
+    page = tmp_path / "page.md"
+    page.write_text(f"```{language}\n{line}\n```\n")
+    script = ROOT / "scripts/check-tutorial"
+    assert subprocess.run([sys.executable, script, page, *flags], check=False).returncode == status

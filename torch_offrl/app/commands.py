@@ -1,7 +1,5 @@
 """What `offrl run` and `offrl report` do."""
 
-import shlex
-import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +17,7 @@ from torch_offrl.app.report import USUAL_FILES, write_report
 from torch_offrl.app.report_files import ReportFiles
 from torch_offrl.app.schema import full_config
 from torch_offrl.app.search import search
+from torch_offrl.app.shell import tensorboard_command
 from torch_offrl.app.storage import JobFolder
 from torch_offrl.app.terminal import closing_text
 from torch_offrl.benchmark.runner import Runner
@@ -170,20 +169,10 @@ def _show(folder: Path, names: set[str] | None, cvar: Sequence[float] = ()) -> b
     for left in gathered.left_out:
         if names is None or left.job not in names:
             _tell(f"{left.state}: {left.job}: {left.cause}")
-    logdir = shlex.quote(str(folder))
     print(f"\nReport:       {folder / 'report.html'}")
-    print(f"TensorBoard:  {_tensorboard()} --logdir {logdir}")
+    print(f"TensorBoard:  {tensorboard_command(folder)}")
     print("              then open " + TENSORBOARD_VIEW)
     return all(left.state == "unfinished" for left in gathered.left_out)
-
-
-def _tensorboard() -> str:
-    """The command as it must be typed, which matters when the environment is not activated."""
-    program = Path(sys.executable).with_name("tensorboard")
-    if not program.exists() or shutil.which("tensorboard") == str(program):
-        return "tensorboard"
-    is_near = program.is_relative_to(Path.cwd())
-    return shlex.quote(str(program.relative_to(Path.cwd()) if is_near else program))
 
 
 def _tell(message: str) -> None:
