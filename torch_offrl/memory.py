@@ -3,26 +3,45 @@
 import functools
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
 from torch_offrl.errors import InputError
 
+if TYPE_CHECKING:  # reading a log does not load torch
+    import torch
+
 _CGROUPS = Path("/sys/fs/cgroup")
+_SHARE = 0.8  # of the memory that may be planned for, since the estimates are rough
 
 
-def require_bytes(needed: float, what: str, advice: str = "") -> None:
-    """Refuse work before any of it is allocated. `what` is the subject of the sentence."""
-    if needed > (allowed := memory_allowance()):
-        raise InputError(
-            f"{what} needs about {min(needed, 10**300) / 1e9:.3g} GB of memory, and "
-            f"{allowed / 1e9:.3g} GB is allowed here{advice}"
-        )
+def require_bytes(
+    needed: float, what: str, advice: str = "", device: "torch.device | None" = None
+) -> None:
+    """Refuse work before any of it is allocated. `what` is the subject of the sentence.
+
+    Work for a GPU must fit the host too, where its data and its MDP are made.
+    """
+    allowances = {"here": memory_allowance()}
+    if device is not None and device.type == "cuda":
+        from torch.cuda import get_device_properties
+
+        total = get_device_properties(device).total_memory
+        allowances["on the GPU, which device=cpu avoids"] = int(_SHARE * total)
+    for place, allowed in allowances.items():
+        if needed > allowed:
+            raise InputError(
+                f"{what} needs about {min(needed, 10**300) / 1e9:.3g} GB of memory, and "
+                f"{allowed / 1e9:.3g} GB is allowed {place}{advice}"
+            )
 
 
-def require_memory(numbers: int, what: str, setting: str) -> None:
+def require_memory(
+    numbers: int, what: str, setting: str, device: "torch.device | None" = None
+) -> None:
     """For that many float64s, of which a lower `setting` would need fewer."""
-    require_bytes(8 * numbers, what, f"; lower {setting}")
+    require_bytes(8 * numbers, what, f"; lower {setting}", device)
 
 
 @functools.cache
@@ -37,7 +56,7 @@ def memory_allowance() -> int:
             if (cap := resource.getrlimit(limit)[0]) != resource.RLIM_INFINITY:
                 allowances.append(cap - used)
         allowances += [cap - usage.rss for cap in _control_group_caps()]
-    return int(0.8 * min(allowances))  # the estimates are rough
+    return int(_SHARE * min(allowances))
 
 
 def _control_group_caps() -> list[int]:

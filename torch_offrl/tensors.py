@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from torch_offrl.randomness import Floats
@@ -68,6 +69,20 @@ def sparse_matrix(
         return torch.sparse_csr_tensor(
             starts, places, sums, shape, device=device, check_invariants=False
         )
+
+
+def product(matrix: Tensor, columns: Tensor) -> Tensor:
+    """[R, N] a `sparse_matrix` [R, C] times `columns` [C, N]."""
+    if matrix.is_cuda:
+        return product_by_rows(matrix, columns)
+    # The routine for one vector is about twice as fast.
+    return (matrix @ columns[:, 0])[:, None] if columns.shape[1] == 1 else matrix @ columns
+
+
+def product_by_rows(matrix: Tensor, columns: Tensor) -> Tensor:
+    """One thread adds up each entry of the result. cuSPARSE's order of adding is not fixed."""
+    places, starts, entries = matrix.col_indices(), matrix.crow_indices(), matrix.values()
+    return embedding_bag(places, columns, starts[:-1], mode="sum", per_sample_weights=entries)
 
 
 def pieces(tensor: Tensor, size: int, dim: int = 0) -> Sequence[Tensor]:

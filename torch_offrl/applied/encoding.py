@@ -78,12 +78,19 @@ def _action_range(log: Log, given: ArrayLike | None) -> Tensor | None:
     return torch.from_numpy(bounds)
 
 
-def require_room(problem: Problem, learner: Learner, fits: int, kept_steps: int) -> None:
+def require_room(
+    problem: Problem,
+    learner: Learner,
+    fits: int,
+    kept_steps: int,
+    device: torch.device | None = None,
+) -> None:
     tables = problem.available.numel() * (12 * fits + 3 * kept_steps)
     require_memory(
         tables + learner.working_numbers(problem, fits),
         f"learner={learner.name} on {problem.states:,} distinct states",
         "the horizon or the size of the learner, or use learner=tabular",
+        device,
     )
 
 

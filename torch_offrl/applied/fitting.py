@@ -19,6 +19,7 @@ from torch_offrl.applied.privacy import without_lone_rows
 from torch_offrl.applied.step_effects import step_notes
 from torch_offrl.applied.verdict import Verdict
 from torch_offrl.benchmark.runner import Device, choose_device
+from torch_offrl.determinism import deterministic
 from torch_offrl.errors import Caution, InputError
 from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.formats import TableSource
@@ -95,7 +96,8 @@ class Fitting:
         self.learner, self.penalty = learner, penalty = method_for(settings, log, problem)
         self.pooled = learner.pools(problem)
         kept_steps = 0 if log.has_vectors else problem.horizon or 1
-        encoding.require_room(problem, learner, learner.fit_count(problem, penalty), kept_steps)
+        self.device, fits = choose_device(device), learner.fit_count(problem, penalty)
+        encoding.require_room(problem, learner, fits, kept_steps, self.device)
         self.sample, on_weights = as_evidence(log)
         learned_from, is_network = balanced(self.sample), learner.uses_networks(problem)
         has_covariance = not is_network or penalty.reads_width or penalty.is_users
@@ -103,7 +105,7 @@ class Fitting:
             learned_from, on_privacy = without_lone_rows(learned_from)
             assumed += on_privacy
         data = encoding.log_data([learned_from], problem, [settings.seed], self.pooled)
-        self.data = moved(data, choose_device(device))
+        self.data = moved(data, self.device)
 
         if not settings.reward_range:
             assumed.append(
@@ -125,6 +127,10 @@ class Fitting:
 
     def run(self, watch: Watch = lambda estimates, _: estimates) -> Fitted:
         """Train, choose, judge, bound and pack."""
+        with deterministic(self.device):
+            return self._run(watch)
+
+    def _run(self, watch: Watch) -> Fitted:
         trained, choice = self._train(self.learner, self.penalty, watch), Choice()
         verdict, bound = None, self.problem.possible_values()[0]
         try:

@@ -62,7 +62,7 @@ def _seeds_at_once(job: Job, collector: Collector, size: int, device: torch.devi
     shared += 0 if problem.features is None else problem.features.numel()  # a transposed copy
     learner = "the size of the learner or the instance, or the number of betas or members"
     blame = "data.size" if data >= fitting else learner
-    require_memory(data + fitting + shared, f"one seed at size {size:,}", blame)
+    require_memory(data + fitting + shared, f"one seed at size {size:,}", blame, device)
 
     if job.learner.uses_networks(problem):
         most = MAX_CHUNK_NETWORKS // fits

@@ -22,6 +22,7 @@ from torch_offrl.benchmark.played import gymnasium_testbed
 from torch_offrl.benchmark.regulator import regulator_testbed
 from torch_offrl.benchmark.testbed import open_testbed
 from torch_offrl.data.dataset import Dataset
+from torch_offrl.determinism import deterministic
 from torch_offrl.errors import DivergenceWarning, InputError
 from torch_offrl.estimators.bound import LowerBound
 from torch_offrl.instances.base import MDPInstance
@@ -106,7 +107,8 @@ class Runner:
         results: list[ChunkResult] = []
         for seeds in self.collector.batches(*chunk):
             data = moved(self.sample(chunk.size, seeds), self.device)
-            results.append(self.fit_and_score(data, publish))
+            with deterministic(self.device):
+                results.append(self.fit_and_score(data, publish))
         return ChunkResult.join(results)
 
     def fit_and_score(self, data: Dataset, publish: Publish | None = None) -> ChunkResult:

@@ -14,7 +14,7 @@ from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.episodes import Episodes
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import Ints
-from torch_offrl.tensors import sparse_matrix
+from torch_offrl.tensors import product, sparse_matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +76,7 @@ class SparseCounts(Dataset):
         """[D, A * S, N] `matrix` times `values` [D, ..., S], whose batch is flattened."""
         datasets, states = len(self.seeds), self.problem.states
         columns = values.reshape(datasets, -1, states).mT.reshape(datasets * states, -1)
-        # The routine for one vector is about twice as fast.
-        sums = matrix @ (columns[:, 0] if columns.shape[1] == 1 else columns)
-        return sums.view(datasets, -1, columns.shape[1])
+        return product(matrix, columns).view(datasets, -1, columns.shape[1])
 
     def _table(self, constant: Tensor, future: Tensor, factor: float, values: Tensor) -> Tensor:
         """[D, ..., S, A] `constant` + `factor` * `future`, with the batch of `values`."""
@@ -88,7 +86,7 @@ class SparseCounts(Dataset):
     def arrivals(self, weights: Tensor) -> Tensor:
         datasets, pairs = len(self.seeds), self.problem.available.numel()
         columns = weights.mT.reshape(datasets, -1, pairs).mT.reshape(datasets * pairs, -1)
-        flow = self._predecessors @ columns
+        flow = product(self._predecessors, columns)
         return flow.view(datasets, self.problem.states, -1).mT.reshape(weights.shape[:-1])
 
     @cached_property

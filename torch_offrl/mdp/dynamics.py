@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_offrl.randomness import Floats, Ints, categorical
-from torch_offrl.tensors import at_step, pair_values, sparse_matrix
+from torch_offrl.tensors import at_step, pair_values, product, sparse_matrix
 
 
 class Outcomes(NamedTuple):
@@ -74,7 +74,7 @@ class TabularDynamics:
         matrix = self._matrices[step if len(self._matrices) > 1 else 0]
         states = values.shape[-1]
         flat = values.reshape(-1, states)
-        means = (matrix @ flat.T).T if matrix.is_sparse_csr else flat @ matrix.T
+        means = product(matrix, flat.T).T if matrix.is_sparse_csr else flat @ matrix.T
         return means.reshape(*values.shape[:-1], states, -1)
 
     def backup(self, step: int, values: Tensor) -> Tensor:

@@ -66,7 +66,8 @@ def _k_means(points: Tensor, visits: Tensor, count: int) -> Tensor:
     centers = points[:count]
     for _ in range(ROUNDS):
         cell = _nearest(points, centers)
-        sizes, rows = cell.bincount(minlength=len(centers)), cell.bincount(visits, len(centers))
+        sizes = cell.bincount(minlength=len(centers))
+        rows = visits.new_zeros(len(centers)).index_add_(0, cell, visits)
         sums = torch.zeros_like(centers).index_add_(0, cell, points)
         centers = (sums / sizes[:, None])[rows >= rows.max().clamp(max=FEWEST_ROWS)]
     return GRID * (centers / GRID).round()

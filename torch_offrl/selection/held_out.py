@@ -164,7 +164,8 @@ def doubly_robust(candidates: NetworkIteration, held_out: Replay) -> tuple[Tenso
 
 def start_value(iteration: NetworkIteration, replay: Replay, data: Dataset) -> Tensor:
     """[G, K] the mean of Vhat over even quantiles of the log's first states."""
-    rule, cumulative = iteration.rule, data.starts()[0].cumsum(-1).repeat_interleave(2, 0)
+    rule, starts = iteration.rule, data.starts()[0].repeat_interleave(2, 0)
+    cumulative = starts.new_tensor(starts.numpy(force=True).cumsum(-1))  # a GPU's sums would vary
     places = torch.arange(SAMPLED_ROWS, device=cumulative.device).double()
     states = torch.searchsorted(cumulative, (places + 0.5) / SAMPLED_ROWS * cumulative[:, -1:])
     first = torch.zeros_like(states)
