@@ -14,7 +14,7 @@ from torch_offrl.algorithms.fits import Estimate
 from torch_offrl.algorithms.pevi import PEVI
 from torch_offrl.algorithms.value_iteration import ValueIteration
 from torch_offrl.analysis.claims import Broken, Claim, Measured
-from torch_offrl.analysis.evidence import Evidence, JobOutput, NotMeasuredError
+from torch_offrl.analysis.evidence import Evidence, JobOutput, NotMeasuredError, Sweep
 from torch_offrl.analysis.inference import Mean, as_often_as, exactly, more_often_than, rarer_than
 from torch_offrl.app.catalog import options
 from torch_offrl.app.hydra_bridge import Composer
@@ -138,45 +138,80 @@ SMALLER = {
     "narrow_logs": "behavior.noise=0.01,0.5",
     "safe_improvement": "seeds=100 data.size=[10,50]",
 }
-MOST_SEEDS = {"network": 16}  # for sweeps that those settings would make larger
+MOST_SEEDS = {"network": 16, "ample": 5}  # for sweeps that those settings would make larger
 NOT_FROM_THE_TALKS = {"quickstart", "safe_improvement", "estimators", "narrow_logs"}
 QUICK = ("spurious_correlation",)  # .ci/run has the others too
 CLAIMS = {name: found for name in experiments.names() if (found := experiments.find(name)).claims}
 del CLAIMS["neural_pessimism"]  # no small run can show these; see test_neural_pessimism.py
-EXPERIMENTS = [
-    pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in CLAIMS
+
+
+def case(experiment, *more):
+    marks = [] if experiment in QUICK else [pytest.mark.lengthy]
+    return pytest.param(experiment, *more, marks=marks)
+
+
+EXPERIMENTS = [case(name) for name in CLAIMS]
+CONTROLS = [
+    case(name, control)
+    for name, found in CLAIMS.items()
+    for control in dict.fromkeys(control for claim in found.claims for control in claim.controls)
 ]
 
 
 class Live(Evidence):
-    """Runs a sweep, in memory, when a claim first asks for it."""
+    """Runs a job, in memory, when a claim first asks for its rows."""
 
     composer = Composer(None)
 
-    def __init__(self, experiment, overrides):
+    def __init__(self, experiment, overrides=""):
         super().__init__([])
-        words = f"experiment={experiment} lower_bound=false {overrides}".split()
-        self.planned = make_plan(self.composer, words, multirun=True).jobs
+        words = f"experiment={experiment} lower_bound=false {SMALLER.get(experiment, '')}"
+        self.planned = make_plan(self.composer, f"{words} {overrides}".split(), multirun=True).jobs
+        self.finished = {}
 
     def __getitem__(self, sweep):
-        if all(job.sweep != sweep for job in self.jobs):
-            self.jobs += [self._run(planned) for planned in self.planned if planned.sweep == sweep]
-        return super().__getitem__(sweep)
+        return LiveSweep(self, sweep)
+
+    def outputs(self, sweep, where):
+        """Those of all jobs whose settings do not rule out `where`."""
+        wanted = {key.replace("__", "."): value for key, value in where.items()}
+        chosen = [
+            planned
+            for planned in self.planned
+            if planned.sweep == sweep
+            and all(planned.job.description().get(key, x) == x for key, x in wanted.items())
+        ]
+        self.finished |= {p.name: self._run(p) for p in chosen if p.name not in self.finished}
+        self.jobs = [self.finished[p.name] for p in self.planned if p.name in self.finished]
+        return [self.finished[planned.name] for planned in chosen]
 
     def _run(self, planned):
-        seeds = min(planned.job.seeds, MOST_SEEDS.get(planned.sweep, planned.job.seeds))
-        runner = Runner(planned.job.model_copy(update={"seeds": seeds}))
+        most = MOST_SEEDS.get(planned.sweep, planned.job.seeds)
+        runner = Runner(planned.job.model_copy(update={"seeds": min(planned.job.seeds, most)}))
         whole = ChunkResult.join([runner.run(chunk) for chunk in runner.chunks])
         names = planned.name, planned.experiment, planned.sweep
         return JobOutput(*names, whole.rows, runner.diagnose(), whole.trace, whole.maps)
 
 
-@functools.cache
-def healthy(experiment):
-    return Live(experiment, SMALLER.get(experiment, ""))
+class LiveSweep(Sweep):
+    def __init__(self, live, name):
+        self.live, self.name = live, name
+
+    @property
+    def jobs(self):
+        return self.live.outputs(self.name, {})
+
+    def part(self, where):
+        return Evidence(self.live.outputs(self.name, where))[self.name]
+
+    def rows(self, *axes, **where):
+        return self.part(where).rows(*axes, **where)
+
+    def job(self, **where):
+        return self.part(where).job(**where)
 
 
-@pytest.mark.slow
+@pytest.mark.lengthy
 def test_the_talks_experiment_runs_every_claim():
     planned = make_plan(Live.composer, ["experiment=talks"], multirun=False).jobs
     assert {job.experiment for job in planned} == set(CLAIMS) - NOT_FROM_THE_TALKS
@@ -184,40 +219,30 @@ def test_the_talks_experiment_runs_every_claim():
 
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
-def test_the_claims_hold_and_are_drawn(experiment):
-    verdicts = CLAIMS[experiment].verdicts(healthy(experiment))
-    assert [verdict for verdict in verdicts if not verdict.holds] == []
-    drawn, *_ = CLAIMS[experiment].figures(healthy(experiment))
+def test_the_claims_hold_and_are_drawn_and_a_partial_sweep_causes_no_crash(experiment):
+    found, evidence = CLAIMS[experiment], Live(experiment)
+    assert [verdict for verdict in found.verdicts(evidence) if not verdict.holds] == []
+    drawn, *_ = found.figures(evidence)
     assert drawn.name == experiment
     assert all(axes.has_data() for axes in drawn.figure.axes)
 
-
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
-def test_each_claim_fails_on_its_controls(experiment):
-    """It must be refuted. A verdict that is left undecided does not count."""
-    claims, survivors = CLAIMS[experiment].claims, []
-    for control in dict.fromkeys(control for claim in claims for control in claim.controls):
-        with pytest.MonkeyPatch.context() as patch:
-            overrides = SMALLER.get(experiment, "")
-            if isinstance(control, Broken):
-                BREAKAGES[control](patch)
-            else:
-                overrides += f" {control}"
-            evidence = Live(experiment, overrides)
-            verdicts = [claim.verdict(evidence) for claim in claims if control in claim.controls]
-            survivors += [(control, verdict) for verdict in verdicts if verdict.holds is not False]
-    assert survivors == []
-
-
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
-def test_a_partial_sweep_is_reported_without_a_crash(experiment):
-    CLAIMS[experiment].verdicts(healthy(experiment))
-    jobs = healthy(experiment).jobs
+    jobs = evidence.jobs
     for part in (jobs[:1], jobs[::2], jobs[1:]):
-        verdicts = CLAIMS[experiment].verdicts(Evidence(part))
+        verdicts = found.verdicts(Evidence(part))
         assert len(part) > 1 or any(verdict.holds is None for verdict in verdicts)
         with contextlib.suppress(NotMeasuredError):
-            list(CLAIMS[experiment].figures(Evidence(part)))
+            list(found.figures(Evidence(part)))
+
+
+@pytest.mark.parametrize(("experiment", "control"), CONTROLS)
+def test_each_claim_fails_on_its_controls(experiment, control, monkeypatch):
+    """It must be refuted. A verdict that is left undecided does not count."""
+    if isinstance(control, Broken):
+        BREAKAGES[control](monkeypatch)
+    evidence = Live(experiment, "" if isinstance(control, Broken) else control)
+    claims = [claim for claim in CLAIMS[experiment].claims if control in claim.controls]
+    verdicts = [claim.verdict(evidence) for claim in claims]
+    assert [verdict for verdict in verdicts if verdict.holds is not False] == []
 
 
 def test_rows_with_different_settings_are_never_judged_together():

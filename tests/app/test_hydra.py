@@ -158,7 +158,7 @@ def test_optuna_finds_the_trial_with_the_best_mean_objective(offrl, keys, column
     assert f"penalty.beta={found['best_params']['penalty.beta']}" in out
 
 
-@pytest.mark.slow
+@pytest.mark.lengthy
 def test_optuna_takes_its_space_from_a_file_and_runs_under_a_launcher(offrl):
     write(
         "mine/experiment/tune.yaml",

@@ -87,7 +87,7 @@ def undisturbed(tmp_path_factory):
     return contents(out)
 
 
-@pytest.mark.slow
+@pytest.mark.lengthy
 @pytest.mark.parametrize("kills", [1, 4])
 def test_a_sweep_killed_again_and_again_ends_the_same(tmp_path, undisturbed, kills):
     rng, statuses = random.Random(0), []
@@ -103,7 +103,7 @@ def test_a_sweep_killed_again_and_again_ends_the_same(tmp_path, undisturbed, kil
     assert contents(tmp_path) == undisturbed
 
 
-@pytest.mark.slow
+@pytest.mark.lengthy
 def test_ctrl_c_stops_quietly_and_says_how_to_continue(tmp_path):
     process = start(tmp_path)
     await_progress(process, tmp_path)
@@ -132,14 +132,14 @@ def test_a_job_that_another_process_holds_is_waited_for(offrl, monkeypatch):
     assert "files" in manifest.read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.lengthy
 def test_two_copies_at_once_give_each_row_once(tmp_path, undisturbed):
     for process in [start(tmp_path), start(tmp_path)]:
         finish(process)
     assert contents(tmp_path) == undisturbed
 
 
-@pytest.mark.slow
+@pytest.mark.lengthy
 @pytest.mark.parametrize("launcher", ["cores", "submitit_local"])
 def test_launchers_give_identical_results(tmp_path, undisturbed, launcher):
     finish(start(tmp_path / "a b=é", f"hydra/launcher={launcher}"))
