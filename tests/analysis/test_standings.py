@@ -56,11 +56,12 @@ def test_cases_with_one_seed_are_resampled_together_and_the_table_says_so():
     assert np.isnan(Contest(runs("cql", [[0.5]])).table.loc["cql", "mean_low"])
 
 
-def test_bold_goes_by_paired_differences():
+def test_bold_goes_by_paired_differences_and_stops_at_the_first_clear_one():
     rng = np.random.default_rng(0)
     scores, noise = rng.normal(size=(3, 30)), rng.normal(size=(3, 30))
     noisy = scores - 0.02 + noise - noise.mean()
-    rows = joined(runs("cql", scores), runs("iql", scores - 0.01), runs("bcq", noisy))
+    rivals = {"cql": scores, "bcq": noisy, "iql": scores - 0.03, "dqn": noisy - 0.02}
+    rows = joined(*(runs(name, own) for name, own in rivals.items()))
     cells = Board(families(rows)).tables()[0].cells
     bold = {name for name, cell in cells[["learner", "mean"]].values if isinstance(cell, Best)}
     assert bold == {"CQL", "BCQ"}

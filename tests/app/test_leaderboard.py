@@ -132,7 +132,7 @@ def test_a_changed_case_is_not_passed_off_as_the_suites(offrl):
     line = "run experiment=leaderboard instance=bandit entrant=naive seeds=1"
     printed = offrl(f"{line} data.size=1000 instance.actions=50")[1]
     assert "leaderboard: tabular, with changed cases" in printed
-    assert "CQL" not in printed  # as it would be from the stored rows
+    assert "CQL" not in printed  # as it would be among stored rows
     assert "not in the leaderboard's suite" in offrl("run experiment=leaderboard instance=file")[2]
     assert "task must be control" in offrl(f"{line} task=evaluation")[2]
 

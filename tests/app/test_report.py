@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
@@ -141,3 +142,22 @@ def test_a_lower_bound_is_reported_on_the_worse_of_its_forms(offrl):
 
     assert "No winner is named on one form" in offrl(f"{line} instance.reward=0 out=one")[1]
     assert len(list(Path("one").glob("*/job.json"))) == 1
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.lengthy
+def test_a_papers_table_has_display_names_and_bold_for_what_a_paired_test_cannot_beat(offrl):
+    Path("mine/learner").mkdir(parents=True)
+    Path("mine/learner/named.yaml").write_text("_target_: named_copy.Copy")
+    Path("mine/named_copy.py").write_text(
+        "from torch_offrl.algorithms.bcq import BCQ\nclass Copy(BCQ):\n  display_name = 'R&D'"
+    )
+    line = "run -m out=out learner=bcq,named,cloning seeds=10 lower_bound=false --config-dir mine"
+    assert offrl(line)[0] == 0
+    scores = pd.read_csv("out/results.csv").pivot(index="seed", columns="learner", values="score")
+    assert stats.ttest_rel(scores["bcq"], scores["cloning"], alternative="greater").pvalue < 0.025
+    caption, _, _, _, _, header, _, row, *_ = Path("out/tables.tex").read_text().splitlines()[4:]
+    is_bold = dict(zip(header[:-3].split(" & "), row.split(" & "), strict=True))
+    assert [name for name, cell in is_bold.items() if "textbf" in cell] == ["BCQ", r"R\&D"]
+    assert "Behavior cloning" in is_bold
+    assert "Bold marks the best" in caption

@@ -1,5 +1,6 @@
 """The sentences that open a report: who won, who is tied with the winner, and why it won."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -72,7 +73,9 @@ def _ranking(rows: pd.DataFrame) -> Iterator[str]:
         yield f"{_place(rows)}, there is no winner, since every learner had fits that diverged."
         return
     measure = f"a mean {'score' if is_control else 'absolute error'} of {shown(best)}"
-    tied = [name for name in others if not _is_clear(merits[best] - merits[name])]
+    unclear = [name for name in others if not _is_clear(merits[best] - merits[name])]
+    # Being noisy must not lift a learner over one that is clearly behind.
+    tied = list(itertools.takewhile(unclear.__contains__, others))
     behind = [name for name in others if name not in tied]
     if not others:
         yield f"{_place(rows)}, {best} has {measure}, and no other learner to compare with."
@@ -83,6 +86,8 @@ def _ranking(rows: pd.DataFrame) -> Iterator[str]:
         yield f"{_place(rows)}, {best} wins with {measure}."
     if behind:
         yield f"Behind it {'are' if len(behind) > 1 else 'is'} {with_means(behind)}."
+    if noisy := [name for name in behind if name in unclear]:
+        yield f"The seeds vary too much to be sure of that for {listed(noisy)}."
     if is_control and "uniform_value" in rows:
         logged = logger_scores(rows).groupby([rows[key] for key in CASE]).mean().mean()
         logger = "" if math.isnan(logged) else f", the logger {logged:z.2f}"

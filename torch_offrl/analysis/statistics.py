@@ -101,8 +101,8 @@ def summarize(results: pd.DataFrame, cvar: Sequence[float] = CVAR_LEVELS) -> pd.
 def best_within_error(results: pd.DataFrame) -> pd.DataFrame:
     """For each row of the summary of distinct `results`, whether it is the best on its problem.
 
-    So is one whose paired difference from the best has 0 in its 95% interval. A learner with a fit
-    that diverged is not, and nobody is where there is no rival or no interval.
+    So are the next best, for as long as their paired differences from it have 0 in their 95%
+    intervals. One with a fit that diverged is not, and none is without a rival or an interval.
     """
     cell = group_ids(results, [*setting_columns(results), "size"])
     problem = group_ids(results, [*problem_columns(results), "size"])
@@ -118,8 +118,9 @@ def best_within_error(results: pd.DataFrame) -> pd.DataFrame:
         is_least = means == means.groupby(problem).transform("min")
         least = loss.where(is_least).groupby([problem, results["seed"]]).transform("first")
         gaps = mean_interval((loss - least).where(is_rival), cell, "gap")
-        found[f"{name}_is_best"] = gaps["gap_low"] <= ROUNDING
-    return pd.DataFrame(found).reset_index(drop=True)
+        is_tied = (gaps["gap_low"] <= ROUNDING)[means.groupby(cell).first().sort_values().index]
+        found[f"{name}_is_best"] = is_tied.groupby(problem.groupby(cell).first()).cummin()
+    return pd.DataFrame(found).sort_index().reset_index(drop=True)
 
 
 def margin_95(error: Any, freedom: Any) -> Any:

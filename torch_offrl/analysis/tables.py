@@ -10,7 +10,7 @@ from torch_offrl.analysis.names import FVI
 from torch_offrl.analysis.results import in_reading_order, zero_policy
 from torch_offrl.analysis.statistics import SCALES, cvar_column
 
-BOLD = "Bold marks the best, and all that a paired 95% interval cannot tell from it."
+BOLD = "Bold marks the best, and the runners-up that a paired 95% interval cannot tell from it."
 MARGIN = "± is a 95% interval over seeds."
 # What a table says of each of these columns, if it has it.
 _MEANINGS = {

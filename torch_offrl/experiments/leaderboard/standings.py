@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -97,7 +98,8 @@ class Contest:
     def table(self) -> pd.DataFrame:
         """A row per entrant, best first. One that is not `complete` lacks runs, and is not ranked.
 
-        `X_is_best` says that the interval of its paired difference from the best in X includes 0.
+        `X_is_best` says that the interval of the paired difference from the best in X includes 0,
+        for it and for all that are ahead of it.
         """
         everything, lines, found = self.runs.groupby([*CELL, "seed"]).ngroups, {}, {}
         for entrant, runs, weights in self.weighted():
@@ -139,8 +141,10 @@ def _statistics(runs: pd.DataFrame, weights: Floats) -> dict[str, Floats]:
 def _best(merits: dict[str, Floats]) -> list[str]:
     if len(merits) < 2:
         return []
-    top = max(merits.values(), key=lambda merit: merit[0])
-    return [name for name, merit in merits.items() if interval(top - merit)[0] <= ROUNDING]
+    ranked = sorted(merits, key=lambda name: -merits[name][0])
+    top = merits[ranked[0]]
+    # Being noisy must not lift an entrant over one that is clearly behind.
+    return list(takewhile(lambda name: interval(top - merits[name])[0] <= ROUNDING, ranked))
 
 
 def _on_shared_seeds(rows: pd.DataFrame) -> pd.DataFrame:

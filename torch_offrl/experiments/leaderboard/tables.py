@@ -250,14 +250,19 @@ def _headline(row: Any, table: pd.DataFrame) -> str:
 
 def _at_defaults(row: Any, table: pd.DataFrame, is_logger: bool) -> dict[str, str]:
     below = marked(f"{row['below_logger']:.0%}", row["below_logger_is_best"])
-    seconds = row["cpu_seconds"]
     return {
         "IQM": _headline(row, table),
         "mean": _score(row, "mean"),
         "worst tenth": _score(row, "worst_tenth", 2),
         "below logger": "-" if is_logger else below,
-        "CPU s": "-" if math.isnan(seconds) else f"{float(f'{seconds:.2g}'):g}",
+        "CPU s": _seconds(row["cpu_seconds"]),
     }
+
+
+def _seconds(seconds: float) -> str:
+    if math.isnan(seconds):
+        return "-"
+    return "<0.001" if seconds < 0.001 else f"{float(f'{seconds:.2g}'):g}"
 
 
 def _in_hindsight(row: Any, table: pd.DataFrame, is_logger: bool) -> dict[str, str]:
