@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
+IS_CHECK = "--check" in sys.argv
 
 
 def markdown(text: str) -> str:
@@ -36,7 +37,7 @@ def joined(parts: Iterable[str]) -> str:
 def write(pages: Mapping[Path, str]) -> None:
     """With --check on the command line, only fail if one of the `pages` is out of date."""
     for path, text in pages.items():
-        if "--check" not in sys.argv:
+        if not IS_CHECK:
             path.write_text(text, "utf-8")
         elif path.read_text("utf-8") != text:
             script = Path(sys.argv[0]).name
