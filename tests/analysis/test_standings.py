@@ -96,7 +96,9 @@ def test_own_rows_replace_stored_ones_and_only_like_meets_like():
     stored = joined(runs("cql", [[0.1, 0.2], [5, 5]]), runs("iql", [[0.3, 0.4], [5, 5]]))
 
     def means(own):
-        tables = {f.name: f.defaults.table for f in families(placed(own, stored))}
+        board = Board(families(placed(own, stored)))
+        assert ("trained anew" in board.tables()[0].caption) == (own["logger"] != 0).any()
+        tables = {family.name: family.defaults.table for family in board.families}
         return {name: dict(t["mean"].drop("the logger").round(4)) for name, t in tables.items()}
 
     assert means(runs("cql", [[0.9]])) == {"tabular": {"cql": 0.9, "iql": 0.3}}

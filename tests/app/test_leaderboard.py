@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from torch_offrl import InputError
+from torch_offrl.app.gathering import gather
 from torch_offrl.app.hydra_bridge import Composer
 from torch_offrl.app.planning import make_plan
 from torch_offrl.app.suite import in_suite, missing, store, suite_rows
@@ -31,6 +32,20 @@ def test_the_stored_rows_are_of_the_suite_and_of_the_learners_as_they_are(suite)
     rows = leaderboard.stored_rows()
     assert rows.loc[~in_suite(rows, suite), ["family", "entrant"]].drop_duplicates().empty
     assert not rows.duplicated([*leaderboard.RUN, *leaderboard.METHOD]).any()
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.lengthy
+def test_stored_scores_come_out_again(offrl):
+    """If not, a learner has changed and needs a new revision, or the case has."""
+    entrants = "default,naive,bcq,cql_tuned,iql,spibb"
+    offrl(f"run experiment=leaderboard sweep=linear/linear_mdp_habit entrant={entrants} seeds=1")
+    fresh = leaderboard.own_rows(gather(Path("runs/leaderboard")).experiments[0].evidence)
+    both = fresh.merge(leaderboard.stored_rows(), on=[*leaderboard.RUN, *leaderboard.METHOD])
+    assert len(both) == len(fresh) == 14
+    np.testing.assert_allclose(
+        both[["score_x", "logger_x"]], both[["score_y", "logger_y"]], atol=2e-4
+    )
 
 
 def test_every_tuned_entrant_has_three_settings_on_every_case(suite):

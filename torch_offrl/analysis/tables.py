@@ -17,7 +17,7 @@ _MEANINGS = {
     "size": "'size' is the number of episodes in a log, or of samples for each step.",
     "suboptimality": "'suboptimality' is the optimal value less the learned policy's.",
     "absolute error": "'absolute error' is that of the estimate of the target policy's value.",
-    "worst tenth": "'worst tenth' is its mean over that share of the seeds.",
+    "worst tenth": "'worst tenth' is its mean over the worst tenth of the seeds.",
     "vs naive": (
         "'vs naive' is the paired difference from the same learner with no penalty: below zero, "
         "pessimism wins."
@@ -72,7 +72,7 @@ def legend(tables: Sequence[Table], has_bold: bool = True) -> str:
     lines = [line for table in tables for line in table.legend]
     texts = [text for table in tables for text in (*table.cells, *table.cells.to_numpy().flat)]
     lines += [BOLD] * (has_bold and any(isinstance(text, Best) for text in texts))
-    lines += [FVI] * any("FVI" in text for text in texts)
+    lines += [FVI] * any("FVI" in text for text in (*texts, *lines))
     return " ".join(dict.fromkeys(lines))
 
 
@@ -145,7 +145,8 @@ def overview(summary: pd.DataFrame) -> Iterator[Table]:
             f"Mean score ± 95% interval; 0 is {zero_policy(scored['instance'])} and 1 is optimal"
         )
         heading += ", or the reference where scores are not exact" * any(scored["rollouts"] > 0)
-        yield _table(heading, list(lines.values()))
+        # Its columns are learners, and its heading explains the margins.
+        yield _table(heading, list(lines.values()))._replace(legend=[_MEANINGS["size"]])
 
 
 def score_tables(summary: pd.DataFrame, levels: Sequence[float]) -> Iterator[Table]:

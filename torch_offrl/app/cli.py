@@ -18,7 +18,7 @@ from torch_offrl.errors import InputError, InputWarning, one_line
 
 EXAMPLES = """examples:
   offrl run experiment=quickstart
-  offrl run experiment=leaderboard
+  offrl run experiment=leaderboard sweep=small
   offrl run instance=frozen_lake penalty.beta=[0,auto,3] data.size=[100,1000] seeds=20
   offrl run -m learner=linear,neural penalty=none,elliptical,ensemble
   offrl run instance=linear_mdp learner=neural --cfg job    # every key, with its value

@@ -1,6 +1,7 @@
 """The report's tables as LaTeX. Everything is escaped, so users' labels stay text."""
 
 import re
+import textwrap
 from collections.abc import Iterable
 
 from torch_offrl.analysis.tables import Best, Table
@@ -18,6 +19,7 @@ _ESCAPES = str.maketrans(
         "\n": " ",
     }
 )
+_SPANNED = re.compile(r"(-?[\d.]+) (\[.*\])")  # a number and its interval
 _TYPESET = {
     r"(?<![\w-])-(?=\.?\d)": "$-$",
     r"(?<![\w}])'(?=\w)": "`",
@@ -32,21 +34,39 @@ def escaped(text: object) -> str:
     return found
 
 
-def _cell(text: object) -> str:
-    return rf"\textbf{{\boldmath {escaped(text)}}}" if isinstance(text, Best) else escaped(text)
+def _cell(text: str) -> str:
+    found = escaped(text)
+    if spanned := _SPANNED.fullmatch(text):
+        found = rf"{escaped(spanned[1])} {{\scriptsize {escaped(spanned[2])}}}"
+    return rf"\textbf{{\boldmath {found}}}" if isinstance(text, Best) else found
+
+
+def _header(text: str, cells: Iterable[str], side: str) -> str:
+    """In several lines, if that keeps its column narrow."""
+    width = max(len(cell) for cell in [*cells, *text.split()])
+    lines = [escaped(line) for line in textwrap.wrap(text, width, break_on_hyphens=False)]
+    stacked = r"\\".join(lines)
+    return (
+        rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{stacked}\end{{tabular}}"
+        if lines[1:]
+        else stacked
+    )
 
 
 def latex_table(table: Table) -> str:
     """A floating table, which shrinks if it is wider than the line."""
     cells, title = table.cells, escaped(table.heading[:1].upper() + table.heading[1:])
-    header, *rows = (" & ".join(map(_cell, row)) + r" \\" for row in [cells, *cells.values])
+    sides = "l" + "r" * (cells.shape[1] - 1)
+    headers = map(_header, cells.columns, cells.values.T, sides)
+    texts = [headers, *(map(_cell, row) for row in cells.values)]
+    header, *rows = (" & ".join(line) + r" \\" for line in texts)
     lines = [
         r"\begin{table}[htbp]",
         r"\centering",
         rf"\caption[{title}]{{{f'{title}. {escaped(table.caption)}'.strip()}}}",
-        r"\smallskip",
+        r"\medskip\small\setlength{\tabcolsep}{4pt}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{l{'r' * (cells.shape[1] - 1)}}}",
+        rf"\begin{{tabular}}{{{sides}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}}",
         r"\end{table}",

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_offrl.errors import InputError
+from torch_offrl.errors import UnsuitedError
 from torch_offrl.instances.base import TimedInstance, solving_numbers
 from torch_offrl.mdp.dynamics import TabularDynamics
 from torch_offrl.mdp.model import MDP
@@ -62,6 +62,6 @@ def _table(name: str) -> Tensor:
     # Importing the package would import the old `gym`, so only its folder is looked up.
     package = importlib.util.find_spec("icu_sepsis")
     if package is None or package.origin is None:
-        raise InputError("instance=icu_sepsis needs: pip install 'torch_offrl[icu]'")
+        raise UnsuitedError("instance=icu_sepsis needs: pip install 'torch_offrl[icu]'")
     with np.load(Path(package.origin).parent / "envs/assets/dynamics.npz") as archive:
         return torch.from_numpy(archive[name])

@@ -127,10 +127,9 @@ def _placed(own: pd.DataFrame, stored: pd.DataFrame) -> Iterable[pd.DataFrame]:
     is_outdated = among(stored, runs, [*case, "entrant"])
     is_outdated &= ~among(stored, runs, [*case, "entrant", "revision"])
     others = stored[~is_outdated & ~among(stored, runs, [*CELL, *METHOD])]
-    if others.empty:
-        return own, refusals
     # The stored entrants' fewer seeds must not hide those that were run here.
-    has_more = (among(runs, others, CELL) & ~among(runs, others, RUN)).any()
+    rivals = others[others["setting"] == ""]
+    has_more = (among(runs, rivals, CELL) & ~among(runs, rivals, RUN)).any()
     return (
         own,
         others,

@@ -19,12 +19,12 @@ from torch_offrl.experiments.leaderboard.standings import LOGGER, Contest, Famil
 
 IN_HINDSIGHT = ", tuned in hindsight"
 NOT_RUN = "not run"
-SCORE = "A score is 0 for uniform play and 1 for optimal play, and all cases weigh the same."
+SCORE = "A score is 0 for uniform play and 1 for optimal play. Cases and sizes weigh the same."
 IQM = "IQM is the interquartile mean of the runs' scores, and a fit that diverged scores 0."
 INTERVAL = "Brackets are 95% intervals from a bootstrap that resamples each case's seeds."
 TAILS = (
-    "'worst tenth' is the mean of those runs, 'below logger' the share of runs that are worse than "
-    "the logging policy, and 'CPU s' the learner's seconds for one log."
+    "'worst tenth' is the mean of the lowest tenth of runs, 'below logger' the share that are "
+    "worse than the logging policy, and 'CPU s' the learner's seconds for one log."
 )
 HINDSIGHT = (
     "Tuning takes, for each case, the best of the entrant's settings by the true score, which no "
@@ -78,7 +78,8 @@ class Board:
     def overview(self, tuned: bool = False) -> Table:
         """Entrants by families: the interquartile mean, or why there is none."""
         shown = [family for family in self.families if family.is_tuned or not tuned]
-        tables = [(family.hindsight if tuned else family.defaults).table for family in shown]
+        contests = [family.hindsight if tuned else family.defaults for family in shown]
+        tables = [contest.table for contest in contests]
         # Entrants that ran everywhere come first, in the order of their mean rank.
         ranks = pd.concat([t["interquartile_mean"].rank(pct=True) for t in tables], axis="columns")
         merits = ranks.agg(["count", "mean"], axis="columns").drop(LOGGER)
@@ -101,11 +102,13 @@ class Board:
         }
         cells = pd.DataFrame({"learner": list(map(self.name, order))} | columns, dtype=object)
         reasons = [f"({letter}) The learner {reason}." for reason, letter in marks.items()]
+        sizes = (f"{_extent(own)} ({name})" for name, own in zip(columns, contests, strict=True))
+        note = " ".join([f"Scores are over {', '.join(sizes)}.", *reasons])
         notes = [note for family in shown for note in _notes(family)]
         how = "tuned in hindsight" if tuned else "at the default settings"
         legend = (SCORE, *[HINDSIGHT] * tuned, *dict.fromkeys(notes))
         heading = f"{NAME}: interquartile mean score in each family, {how}"
-        return Table(heading, cells, legend, " ".join(reasons))
+        return Table(heading, cells, legend, note)
 
     def family_table(self, family: Family) -> Table:
         defaults, hindsight = family.defaults.table, family.hindsight.table
