@@ -162,3 +162,6 @@ def test_a_papers_table_has_display_names_and_bold_for_what_a_paired_test_cannot
     assert [name for name, cell in is_bold.items() if "textbf" in cell] == ["BCQ", r"R\&D"]
     assert "Behavior cloning" in is_bold
     assert "Bold marks the best" in caption
+    line = "run experiment=leaderboard sweep=lower_bound/minimax learner=named"
+    offrl(f"{line} seeds=2 out=board --config-dir mine")
+    assert r"R\&D &" in Path("board/tables.tex").read_text()

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import platform
+import re
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -87,7 +88,10 @@ def _describe(planned: PlannedJob, folder: JobFolder) -> None:
 
 def _origin(planned: PlannedJob) -> dict[str, object]:
     learner = planned.job.learner
-    own = {"display_names": {learner.name: learner.display_name}} if learner.display_name else {}
+    # An entrant goes by the name of its config, which need not be that of its class.
+    names = [learner.name, *re.findall(r"^learner=(\S+)", planned.entrant or "")]
+    shown = learner.display_name
+    own = {"display_names": dict.fromkeys(names, shown)} if shown else {}
     return {key: getattr(planned, key) for key in ("experiment", "sweep", "entrant")} | own
 
 

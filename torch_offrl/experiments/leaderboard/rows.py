@@ -4,7 +4,7 @@ A row is one run, or with a `reason` and no seed, a case that the entrant cannot
 empty at the entrant's defaults, `form` except on a lower bound, and `score` if the fit diverged.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -114,7 +114,7 @@ def placed(own: pd.DataFrame, stored: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([own[:0], *(rows for part in parts for rows in part)], ignore_index=True)
 
 
-def _placed(own: pd.DataFrame, stored: pd.DataFrame) -> Iterable[pd.DataFrame]:
+def _placed(own: pd.DataFrame, stored: pd.DataFrame) -> list[pd.DataFrame]:
     """For one family."""
     runs, case = own[own["reason"] == ""], ["family", "case"]
     refusals = stored[(stored["reason"] != "") & among(stored, runs, case)]
@@ -123,16 +123,11 @@ def _placed(own: pd.DataFrame, stored: pd.DataFrame) -> Iterable[pd.DataFrame]:
     both = stored.drop_duplicates(RUN).merge(runs, on=RUN)
     if ((both["logger_x"] - both["logger_y"]).abs() > SAME_LOGGER).any():
         other = pd.concat([stored, refusals])
-        return own, other.assign(family=other["family"] + OTHER_LOGS)
+        return [own, other.assign(family=other["family"] + OTHER_LOGS)]
     is_outdated = among(stored, runs, [*case, "entrant"])
     is_outdated &= ~among(stored, runs, [*case, "entrant", "revision"])
     others = stored[~is_outdated & ~among(stored, runs, [*CELL, *METHOD])]
     # The stored entrants' fewer seeds must not hide those that were run here.
     rivals = others[others["setting"] == ""]
     has_more = (among(runs, rivals, CELL) & ~among(runs, rivals, RUN)).any()
-    return (
-        own,
-        others,
-        refusals,
-        own.assign(family=own["family"] + ALL_SEEDS)[: has_more * len(own)],
-    )
+    return [own, others, refusals] + [own.assign(family=own["family"] + ALL_SEEDS)] * bool(has_more)

@@ -72,7 +72,8 @@ class Board:
         own = [self.family_table(family) for family in self.families]
         if len(own) < 2:
             return own
-        tuned = [self.overview(tuned=True)] * any(family.is_tuned for family in self.families)
+        is_tuned = any(family.is_tuned for family in self.families)
+        tuned = [self.overview(tuned=True)] if is_tuned else []
         return [self.overview(), *tuned, *own, *self.small_form()]
 
     def overview(self, tuned: bool = False) -> Table:
