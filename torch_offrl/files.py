@@ -5,6 +5,7 @@ import io
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from torch_offrl.errors import InputError
 
-_LARGE_BYTES = 2**23
+_LARGE_BYTES = 2**22
 
 
 def file_of(path: Path) -> Path:
@@ -60,12 +61,12 @@ def naming(path: Path) -> Iterator[None]:
 
 def npz_bytes(arrays: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
-    # Tables of measured values hardly shrink, and large ones take seconds to find that out.
-    is_large = sum(np.asarray(array).nbytes for array in arrays.values()) > _LARGE_BYTES
-    with zipfile.ZipFile(
-        buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1 if is_large else 6
-    ) as file:
+    with zipfile.ZipFile(buffer, "w") as file:
         for name, array in arrays.items():
-            with file.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, np.asanyarray(array))
+            np.lib.format.write_array(entry := io.BytesIO(), np.asanyarray(array))
+            content, level = entry.getvalue(), 6
+            if len(content) > _LARGE_BYTES:
+                # Measured values hardly shrink, and many take seconds to find that out.
+                level = int(len(zlib.compress(content[-(2**16) :], 1)) < 0.8 * 2**16)
+            file.writestr(zipfile.ZipInfo(f"{name}.npy"), content, zipfile.ZIP_DEFLATED, level)
     return buffer.getvalue()

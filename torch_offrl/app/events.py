@@ -3,11 +3,14 @@
 import io
 import math
 import time
+from typing import TYPE_CHECKING
 
-from matplotlib.figure import Figure
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
+
+if TYPE_CHECKING:  # a fit draws no figure, and Matplotlib is slow to load
+    from matplotlib.figure import Figure
 
 EVENTS = "events.out.tfevents.offrl"
 
@@ -25,7 +28,7 @@ class EventFile:
         if math.isfinite(value):
             self.add(Summary(value=[Summary.Value(tag=tag, simple_value=value)]), step)
 
-    def image(self, tag: str, figure: Figure) -> None:
+    def image(self, tag: str, figure: "Figure") -> None:
         png = io.BytesIO()
         figure.savefig(png, format="png")
         width, height = figure.canvas.get_width_height()

@@ -112,12 +112,12 @@ def _simpler(judge: Judge, usual: Candidate, learn: Learn) -> list[Candidate]:
 def _is_credible(judge: Judge, simpler: Candidate) -> bool:
     """Few rows cannot show what a logger went by. Every action then looks as good as it was where
     the logger chose it, and only the usual learner falls back on doing as the logger did."""
-    log, found = judge.parts[0], judge.comparison(simpler.value, among=simpler.among)
+    log, found = judge.log, judge.comparison(simpler.value, among=simpler.among)
     if found.doubts:
         return False
     needed = ROWS_PER_SLOPE * judge.problem.actions * judge.problem.inputs.shape[-1]
     is_blind = log.has_vectors and log.propensity is None
-    is_blind &= sum(len(part.step) for part in judge.parts) < needed
+    is_blind &= len(log.step) < needed
     return not is_blind or found.gain_figures[1] > 0
 
 
@@ -127,7 +127,7 @@ def _winner(tried: Sequence[Candidate], judge: Judge) -> Candidate:
     errors = gains.new_tensor([_noise(best - c.value) for c in tried])
     # Halves of a few sites or periods differ in their vectors. That undervalues a learned rule, and
     # leaves no lead sure, so a simpler one then gets no allowance.
-    is_coarse = judge.parts[0].has_vectors and len(best.influence) <= STRETCHES
+    is_coarse = judge.log.has_vectors and len(best.influence) <= STRETCHES
     if not ((place := simplest(gains, errors * (not is_coarse))) or is_coarse):
         return tried[0]  # it wins by default, and not by luck
     among = int((gains.max() - gains <= OUT_OF_THE_RUNNING * errors).sum())

@@ -94,25 +94,31 @@ def require_room(
     )
 
 
-def log_data(
-    logs: Sequence[Log], problem: Problem, seeds: Sequence[int], pooled: bool
+def log_data(log: Log, problem: Problem, seed: int, pooled: bool) -> SparseCounts:
+    """For a learner."""
+    rows = _rows(log, problem)
+    # Minibatches and folds are drawn by place, and must not depend on how a file was sorted.
+    when = (log.episode * (log.step.max() + 1) + log.step)[log.usable]
+    if (when[1:] < when[:-1]).any():
+        rows = rows.select(when.argsort(kind="stable"))
+    if pooled:  # steps do not matter then, and sorting by them would copy every column
+        rows = rows._replace(step=rows.dataset)
+    return in_parts(rows, log, np.zeros(log.episodes, dtype=np.int64), problem, [seed])
+
+
+def in_parts(
+    rows: Episodes, log: Log, part: Ints, problem: Problem, seeds: Sequence[int]
 ) -> SparseCounts:
-    """For a learner: one dataset from each of `logs`."""
-    parts, starts = [], []
-    for number, log in enumerate(logs):
-        rows = _rows(log, problem)
-        # Minibatches and folds are drawn by place, and must not depend on how a file was sorted.
-        when = (log.episode * (log.step.max() + 1) + log.step)[log.usable]
-        if (when[1:] < when[:-1]).any():
-            rows = rows.select(when.argsort(kind="stable"))
-        if pooled:  # steps do not matter then, and sorting by them would copy every column
-            rows = rows._replace(step=rows.dataset)
-        parts.append(rows._replace(dataset=rows.dataset + number) if number else rows)
-        starts.append(totals(log.state[log.is_first], first_weights(log), problem.states))
-    episodes = np.sum(starts, 1, keepdims=True)
+    """The `rows` of `log` as a dataset for each of the `seeds`, by each episode's `part` [E]."""
+    assert rows.episode is not None
+    first = part[log.episode[log.is_first]] * problem.states + log.state[log.is_first]
+    starts = totals(first, first_weights(log), len(seeds) * problem.states).reshape(len(seeds), -1)
+    episodes = starts.sum(1, keepdims=True)
     size = max(1, round(episodes.min()))
-    start_counts = torch.from_numpy(np.stack(starts) * (size / episodes))
-    return SparseCounts.of(problem, seeds, size, parts, start_counts)
+    rows = rows._replace(dataset=part[rows.episode]) if part.any() else rows
+    return SparseCounts.of(
+        problem, seeds, size, [rows], torch.from_numpy(starts * (size / episodes))
+    )
 
 
 def log_model(log: Log, problem: Problem, pooled: bool, seed: int) -> LogModel:

@@ -119,7 +119,7 @@ def evaluate(
     doubts = [] if unseen else [SEEN]
     doubts += doubts_about_pooling(read, bool(asked)) if pooled else []
 
-    judge = Judge([judged], problem, pooled, seed, doubts, estimator or USUAL_ESTIMATOR)
+    judge = Judge(judged, problem, pooled, seed, doubts, estimator or USUAL_ESTIMATOR)
     (model,) = judge.models
     if estimator in ALONG_EPISODES:
         left = min(effective_episodes(QEvaluation(model, t[:, model.states])) for t in tables)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from torch_offrl.applied.weighting import as_sampled
-from torch_offrl.estimators.groups import crossed, renumbered, totals
+from torch_offrl.estimators.groups import crossed, distinct, renumbered, totals
 from torch_offrl.logs.reading import Log
 from torch_offrl.randomness import Floats, Ints, stream
 
@@ -88,7 +88,7 @@ class _Residuals:
     """
 
     def __init__(self, log: Log) -> None:
-        self.log, self.first = log, np.unique(log.episode, return_index=True)[1]
+        self.log, self.first = log, distinct(log.episode)[1]
         self.pair = crossed(0 * log.state if log.has_vectors else log.state, log.action)
         self._features = log.features if log.has_vectors else None
         self._by_state = self._regression(0 * log.state if log.has_vectors else log.state)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch_offrl.algorithms.base import Learner
@@ -104,7 +104,7 @@ class Fitting:
         if log.has_vectors and learner.takes_penalty and has_covariance:
             learned_from, on_privacy = without_lone_rows(learned_from)
             assumed += on_privacy
-        data = encoding.log_data([learned_from], problem, [settings.seed], self.pooled)
+        data = encoding.log_data(learned_from, problem, settings.seed, self.pooled)
         self.data = moved(data, self.device)
 
         if not settings.reward_range:
@@ -164,12 +164,12 @@ class Fitting:
 
     def _judged(self, usual: Trained, watch: Watch) -> tuple[Judge, Candidate, Choice]:
         is_vouched_for = bool(getattr(self.learner, "pool_steps", None))
-        seed, device = self.settings.seed, self.data.problem.device
+        seed = self.settings.seed
         judge = Judge.of_halves(self.sample, self.problem, self.pooled, seed, is_vouched_for)
 
         def judged(name: str, trained: Trained) -> Candidate:
             learner, penalty, rule, beta, _ = trained
-            value = judge.learned(rule, learner, penalty, beta, device, watch)
+            value = judge.learned(rule, learner, penalty, beta, self.data, watch)
             return Candidate(name, trained, value)
 
         def learn(name: str, learner: Learner) -> Candidate:
@@ -198,7 +198,8 @@ class Fitting:
         self.notes += self.later_notes
 
     def _train(self, learner: Learner, penalty: Penalty, watch: Watch) -> Trained:
-        problem, fit = self.data.problem, learner.begin_fit(self.data, penalty)
+        # A copy, so that the matrices which a fit makes of the rows are freed with it.
+        problem, fit = self.data.problem, learner.begin_fit(replace(self.data), penalty)
         starts = self.data.starts()[0][0]
         recording = Recording(problem, f"learner={learner.name}")
         history: dict[str, list[float]] = {"estimate": [], "loss": []}

@@ -3,11 +3,10 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from torch_offrl.algorithms.base import Learner
 from torch_offrl.algorithms.fits import Estimate
@@ -19,15 +18,17 @@ from torch_offrl.applied.evidence import balanced
 from torch_offrl.applied.step_effects import doubts_about_pooling
 from torch_offrl.applied.verdict import Verdict
 from torch_offrl.applied.weighting import take
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.errors import InputError
 from torch_offrl.estimators import amounts
 from torch_offrl.estimators.amounts import MOST_NUMBERS
 from torch_offrl.estimators.base import Value
 from torch_offrl.estimators.catalog import USUAL_ESTIMATOR, by_unit, estimate, reward_tails
-from torch_offrl.estimators.groups import Flags, totals
+from torch_offrl.estimators.groups import Flags, rows_by, totals
 from torch_offrl.estimators.log_model import LogModel
 from torch_offrl.estimators.methods.importance_sampling import on_policy
 from torch_offrl.estimators.q_evaluation import QEvaluation
+from torch_offrl.estimators.tails import Tails
 from torch_offrl.logs.reading import Log
 from torch_offrl.penalties.base import Penalty
 from torch_offrl.problem import Problem
@@ -61,28 +62,40 @@ def require_an_estimator(problem: Problem) -> None:
 
 
 class Judge:
-    """Of `parts` of a log that share no unit. Each has its own nuisance fits.
+    """Of a `log`, or of parts of it that share no unit. Each has its own nuisance fits.
 
     Args:
         doubts: Reasons not to trust any verdict on this log.
         has_errors: False if its units are too few to show any, so that intervals hold every value.
+        part: [E] that of each episode, numbered from 0.
     """
 
     def __init__(
         self,
-        parts: Sequence[Log],
+        log: Log,
         problem: Problem,
         pooled: bool,
         seed: int,
         doubts: Sequence[str] = (),
         estimator: str = USUAL_ESTIMATOR,
         has_errors: bool = True,
+        part: Ints | None = None,
     ) -> None:
-        self.parts, self.problem, self.pooled, self.seed = parts, problem, pooled, seed
+        self.log, self.problem, self.pooled, self.seed = log, problem, pooled, seed
         self.doubts, self.estimator, self._has_errors = doubts, estimator, has_errors
-        self.models = [encoding.log_model(self._sample(p), problem, pooled, seed) for p in parts]
-        sizes = np.array([encoding.first_weights(part).sum() for part in parts])
-        self._shares, self._tails = sizes / sizes.sum(), reward_tails(self.models)
+        self._part = part = np.zeros(log.episodes, dtype=np.int64) if part is None else part
+        sizes = totals(part[log.episode[log.is_first]], encoding.first_weights(log))
+        self._shares = sizes / sizes.sum()
+
+    @cached_property
+    def models(self) -> list[LogModel]:
+        return [
+            encoding.log_model(p, self.problem, self.pooled, self.seed) for p in self._samples()
+        ]
+
+    @cached_property
+    def _tails(self) -> Tails:
+        return reward_tails(self.models)
 
     @classmethod
     def of_halves(
@@ -107,9 +120,9 @@ class Judge:
                 f"There are too few {what} to learn from some and judge on the rest: {count}. "
                 "About 30 are needed."
             )
-        half_of = _deal(has_start, 2, stream("halves", seed))[unit]
-        halves = [take(log, np.flatnonzero(half_of == number)) for number in range(2)]
-        return cls(halves, problem, pooled, seed, doubts, has_errors=units >= FEWEST)
+        half = np.zeros(log.episodes, dtype=np.int64)
+        half[log.episode] = _deal(has_start, 2, stream("halves", seed))[unit]
+        return cls(log, problem, pooled, seed, doubts, has_errors=units >= FEWEST, part=half)
 
     @cached_property
     def logger(self) -> Value:
@@ -144,22 +157,23 @@ class Judge:
         learner: Learner,
         penalty: Penalty,
         beta: float,
-        device: torch.device,
+        data: Dataset,
         watch: Watch,
     ) -> Value:
-        """Of the `saved` rule, which `learner` made of the whole log with that `beta`.
+        """Of the `saved` rule, which `learner` made of the whole log's `data` with that `beta`.
 
         The learner runs again on each half, and is judged on the other. The saved rule learned from
         twice as much, so there is room for Burman's (1989) correction: its lead over those two
         policies on all rows.
         """
         seeds = stream("refits", self.seed).integers(2**31, size=2).tolist()
-        data = encoding.log_data(list(map(balanced, self.parts)), self.problem, seeds, self.pooled)
+        halves = encoding.in_parts(data.rows(), balanced(self.log), self._part, self.problem, seeds)
         if isinstance(learner, Training):  # as many steps and passes, at the cost of one fit
             learner = learner.cheaper(self.problem, of_steps=1, of_batch=0.5)
         try:
-            fit = learner.begin_fit(moved(data, device), penalty.settled(beta))
+            fit = learner.begin_fit(moved(halves, data.problem.device), penalty.settled(beta))
             first, second = _tables(watch(fit, fit.length), self.problem)
+            del fit, halves  # their matrices are as large as the log
         except InputError as error:
             raise NoVerdict(f"The learner failed on half of the episodes: {error}.") from None
         whole = encoding.tabulate(saved, self.problem, np.arange(self.problem.states))
@@ -187,7 +201,7 @@ class Judge:
         if self.problem.is_continuous:
             return self._amount_looks()
         available, looks = self.problem.available.numpy(), dict[Action, float]()
-        states = np.concatenate([part.state for part in self.parts])
+        states = np.flatnonzero(np.bincount(self.log.state))
         for action in np.flatnonzero(available[states].all(0)).tolist():
             found = [self._look(model, action) for model in self.models]
             if np.isfinite(found).all():
@@ -196,7 +210,7 @@ class Judge:
 
     def _amount_looks(self) -> dict[Action, float]:
         """Of round amounts, on finer and finer grids around the best so far."""
-        log, looks = self.parts[0], dict[Action, float]()
+        log, looks = self.log, dict[Action, float]()
         (low, high), best = log.action_range, np.median(log.actions[log.action], 0)
         digits = (2 - np.floor(np.log10(high - low))).astype(int).tolist()
         for step in (1 / 3, 1 / 9, 1 / 27):
@@ -216,8 +230,8 @@ class Judge:
 
     def label(self, action: Action) -> str:
         if not isinstance(action, tuple):
-            return str(self.parts[0].actions[action])
-        columns = zip(self.parts[0].roles.found["action"], action, strict=True)
+            return str(self.log.actions[action])
+        columns = zip(self.log.roles.found["action"], action, strict=True)
         return ", ".join(f"{name} {amount:z.12g}" for name, amount in columns)
 
     @cached_property
@@ -269,19 +283,20 @@ class Judge:
     def lower_bound(self, value: Value, among: int = 1) -> float:
         return self.comparison(value, among=among).lower_bound
 
-    def _sample(self, part: Log) -> Log:
-        """As many of its episodes as can be judged quickly."""
-        horizon = self.problem.horizon or 1
+    def _samples(self) -> Iterator[Log]:
+        """Of each part, as many episodes as can be judged quickly."""
+        log, horizon = self.log, self.problem.horizon or 1
         of_vectors = MAX_DECISIONS if self.problem.horizon == 1 else MAX_VECTOR_ROWS
-        most = of_vectors if part.has_vectors else MAX_LABEL_ROWS
-        most = min(most, MAX_DECISIONS) if part.is_continuous else most
+        most = of_vectors if log.has_vectors else MAX_LABEL_ROWS
+        most = min(most, MAX_DECISIONS) if log.is_continuous else most
         most = min(most, MAX_ROW_STEPS // horizon) if self.pooled else most
-        every = part.episodes // max(100, part.episodes * most // len(part.step))
-        if every <= 1:
-            return part
-        has_start = np.bincount(part.episode, encoding.known_starts(part, self.pooled)) > 0
-        share = _deal(has_start, every, stream("judged", self.seed))
-        return take(part, np.flatnonzero(share[part.episode] == 0))
+        lengths = np.bincount(log.episode)
+        has_start = np.bincount(log.episode, encoding.known_starts(log, self.pooled)) > 0
+        for own in rows_by(self._part, self._part.max() + 1):
+            every = len(own) // max(100, len(own) * most // lengths[own].sum())
+            is_judged = np.zeros(len(lengths), dtype=bool)
+            is_judged[own] = _deal(has_start[own], max(every, 1), stream("judged", self.seed)) == 0
+            yield log if is_judged.all() else take(log, np.flatnonzero(is_judged[log.episode]))
 
 
 def _deal(has_start: Flags, parts: int, rng: np.random.Generator) -> Ints:

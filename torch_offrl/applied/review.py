@@ -9,7 +9,7 @@ import pandas as pd
 
 from torch_offrl.applied.policy import Decisions, Policy
 from torch_offrl.applied.tree import grow
-from torch_offrl.estimators.groups import totals
+from torch_offrl.estimators.groups import distinct, totals
 from torch_offrl.logs.cells import Flags
 from torch_offrl.logs.reading import Log
 from torch_offrl.randomness import Floats, Ints, stream
@@ -67,7 +67,7 @@ def review(policy: Policy, log: Log) -> Review:
     """For the log that `policy` was fitted to. With a horizon, the step is part of the state."""
     horizon = policy.description.horizon or 1
     cell = log.state * horizon + np.minimum(log.step - log.step.min(), horizon - 1)
-    cells, first, cell = np.unique(cell, return_index=True, return_inverse=True)
+    cells, first, cell = distinct(cell)
     (state, step), each = np.divmod(cells, horizon), np.arange(len(cells))
     weight = np.ones(len(cell)) if log.weight is None else log.weight
     visits, states = totals(cell, weight), _as_logged(log, state)

@@ -94,7 +94,9 @@ class SparseCounts(Dataset):
         """Each row's place in a table [D, A, S]."""
         states, actions = self.problem.available.shape
         place = np.arange(states * actions).reshape(actions, states).T.ravel()
-        return place[self.log.pair] + states * actions * self.log.dataset
+        cell: Ints = place[self.log.pair]
+        cell += states * actions * self.log.dataset
+        return cell
 
     @cached_property
     def _reward_sums(self) -> Tensor:

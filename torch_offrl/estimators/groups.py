@@ -22,11 +22,20 @@ def rows_by(group: Ints, groups: int) -> list[Ints]:
 
 def crossed(first: Ints, second: Ints) -> Ints:
     """[N] a number for each combination that occurs."""
-    codes: Ints = pd.factorize(first * (second.max(initial=0) + 1) + second)[0]
+    both = first * (second.max(initial=0) + 1) + second
+    codes: Ints = renumbered(both) if both.max(initial=0) < len(both) else pd.factorize(both)[0]
     return codes
+
+
+def distinct(values: Ints) -> tuple[Ints, Ints, Ints]:
+    """As `np.unique` with each one's first place and the inverse, without sorting all `values`."""
+    inverse, found = pd.factorize(values, sort=True, size_hint=min(len(values), 2**16))
+    first = np.full(len(found), len(values))
+    np.minimum.at(first, inverse, np.arange(len(values)))
+    return found, first, inverse
 
 
 def renumbered(group: Ints) -> Ints:
     """[N] numbers from 0 without gaps, in the same order."""
-    numbers: Ints = (np.bincount(group) > 0).cumsum()[group] - 1
+    numbers: Ints = ((np.bincount(group) > 0).cumsum() - 1)[group]
     return numbers

@@ -1,5 +1,7 @@
 """Features that make a ridge regression on vectors nonlinear."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,7 @@ Features = NDArray[np.float32]
 CONSTANT = 2  # the larger it is, the less the ridges hold back an action's own level
 _LEAST_RELEVANCE = 0.1  # an axis may matter in ways that no correlation shows
 _MAX_CENTERS, _MAX_GRAM_NUMBERS, _PIECE = 192, 2**22, 4096
+_CACHED_POINTS = 256
 
 
 class Kernel:
@@ -21,8 +24,10 @@ class Kernel:
     """
 
     def __init__(self, centers: Floats, bandwidth: float) -> None:
+        from scipy.spatial.distance import cdist
+
         self._centers = centers
-        between = self._distances(centers)
+        between = cdist(centers, centers)
         apart = between[between > 0]
         self._width = float(np.quantile(apart, bandwidth)) if len(apart) else 1.0
         scales, axes = np.linalg.eigh(self._similarity(centers).astype(float))
@@ -34,17 +39,20 @@ class Kernel:
 
     def __call__(self, points: Floats) -> Features:
         """[N, d] for standardized `points` [N, k]."""
-        pieces = np.split(points, range(_PIECE, len(points), _PIECE))
+        pieces = np.split(points, range(_CACHED_POINTS, len(points), _CACHED_POINTS))
         return np.concatenate([self._similarity(x) @ self._whiten - self._mean for x in pieces])
 
-    def _distances(self, points: Floats) -> Floats:
-        from scipy.spatial.distance import cdist
-
-        return cdist(points, self._centers)
+    def predictor(self, slopes: Features) -> Callable[[Floats], Floats]:
+        """From points [n, k] to their features times `slopes` [d, m], without forming those."""
+        folded, offset = self._whiten.astype(float) @ slopes, self._mean.astype(float) @ slopes
+        return lambda points: self._similarity(points) @ folded - offset
 
     def _similarity(self, points: Floats) -> Features:
-        distance = (self._distances(points) / self._width).astype(np.float32)
-        linear = (points @ self._centers.T / points.shape[1]).astype(np.float32)
+        products = points @ self._centers.T
+        halves = [np.einsum("nk,nk->n", x, x) / 2 for x in (points, self._centers)]
+        squares = (halves[0][:, None] - products + halves[1]).astype(np.float32)
+        distance = np.sqrt(abs(squares)) * (2**0.5 / self._width)
+        linear = products.astype(np.float32) / points.shape[1]
         similarity: Features = (1 + distance) * np.exp(-distance) + linear
         return similarity
 

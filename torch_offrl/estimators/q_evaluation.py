@@ -5,7 +5,7 @@ point is solved for, and its transpose carries visits forward and each row's err
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch_offrl.estimators.base import Value
 from torch_offrl.estimators.groups import totals
 from torch_offrl.estimators.log_model import LogModel
 from torch_offrl.estimators.propensities import given_a_policy, of_logged
-from torch_offrl.estimators.regressions import Preconditioners, Regression
+from torch_offrl.estimators.regressions import Maps, Regression
 from torch_offrl.randomness import Floats, Ints
 
 _KRYLOV_STEPS = 300
@@ -83,16 +83,16 @@ class QEvaluation:
         goes_on = 1 - model.rows.terminated.mean()
         values[:, :-1] = model.reward.mean() / (1 - self.discount * goes_on)
         values[:, :-1] += self._solve(
-            lambda v: self._back_up(0, np.append(v, 0), with_rewards=False),
+            self._chain.values,
             self._back_up(0, values[1]) - values[1, :-1],
             self._preconditioners.values if self._preconditioners else None,
         )
         return values
 
-    def _back_up(self, step: int, next_values: Floats, with_rewards: bool = True) -> Floats:
+    def _back_up(self, step: int, next_values: Floats) -> Floats:
         rows, regression = self.model.at(step)
         later = self.discount * next_values[self.model.rows.next_state[rows]]
-        q = regression.fit(self.model.reward[rows] + later if with_rewards else later)
+        q = regression.fit(self.model.reward[rows] + later)
         values: Floats = np.einsum("sa,sa->s", self.policy(step), q)
         return values
 
@@ -109,7 +109,7 @@ class QEvaluation:
         """[T, S] the discounted visits of the policy to each state, after `arrivals` [T, S]."""
         if not self.model.problem.horizon:
             guess = self._preconditioners.visits if self._preconditioners else None
-            return self._solve(partial(self._advance, 0), arrivals[0], guess)[None]
+            return self._solve(self._chain.visits, arrivals[0], guess)[None]
         visits = arrivals.copy()
         for step in range(self.model.steps - 1):
             visits[step + 1] += self._advance(step, visits[step])
@@ -159,20 +159,31 @@ class QEvaluation:
         return Value(start.estimate, start.influence + influence, weights)
 
     @cached_property
-    def _preconditioners(self) -> Preconditioners | None:
+    def _chain(self) -> Maps:
+        return self.model.at(0)[1].chain(self.policy(0), self.model.rows.next_state)
+
+    @cached_property
+    def _preconditioners(self) -> Maps | None:
         _, regression = self.model.at(0)
         return regression.preconditioners(self.policy(0), self.model.rows.next_state, self.discount)
 
     def _solve(self, onward: _Map, now: Floats, guess: _Map | None) -> Floats:
-        """The x with x = `now` + `onward`(x), or NaN. A `guess` from `now` to x speeds it up."""
-        from scipy.sparse.linalg import LinearOperator, gmres
+        """The x with x = `now` + g `onward`(x), or NaN. A `guess` from `now` to x speeds it up."""
+        from scipy.sparse.linalg import LinearOperator, bicgstab, gmres
 
-        system = LinearOperator((len(now), len(now)), lambda x: x - onward(x), dtype=float)
+        shape, start = (len(now), len(now)), None
+        system = LinearOperator(shape, lambda x: x - self.discount * onward(x), dtype=float)
         is_table = self.model.features is None  # a kernel works in float32
-        tolerance, rounds = (1e-10, 10) if is_table else (2e-3, 3 if guess else 1)
-        inverse = LinearOperator(system.shape, guess, dtype=float) if guess else None
+        tolerance, rounds = (1e-9, 10) if is_table else (2e-3, 3 if guess else 1)
+        if is_table:  # GMRES is sure, but its k-th step costs k vectors, far more than the product
+            with np.errstate(all="ignore"):
+                quick, _ = bicgstab(system, now, rtol=tolerance / 2, maxiter=_KRYLOV_STEPS)
+                start = (
+                    quick if np.linalg.norm(system @ quick - now) < np.linalg.norm(now) else None
+                )
+        inverse = LinearOperator(shape, guess, dtype=float) if guess else None
         found, _ = gmres(
-            system, now, rtol=tolerance, restart=_KRYLOV_STEPS, maxiter=rounds, M=inverse
+            system, now, start, rtol=tolerance, restart=_KRYLOV_STEPS, maxiter=rounds, M=inverse
         )
         is_solved = np.linalg.norm(system @ found - now) <= 0.01 * np.linalg.norm(now)
         return found + (0 if is_solved else np.nan)

@@ -21,8 +21,8 @@ UNIT_FOLDS = 5
 _MAX_RANK = 1200
 
 
-class Preconditioners(NamedTuple):
-    """Roughly, the discounted values of rewards [S], and the visits that follow arrivals [S]."""
+class Maps(NamedTuple):
+    """A linear map of values [S], and its transpose, which is one of visits [S]."""
 
     values: Callable[[Floats], Floats]
     visits: Callable[[Floats], Floats]
@@ -55,10 +55,20 @@ class Regression(ABC):
     def left_out(self, targets: Floats, fitted: Floats) -> Floats:
         """[N] each row's residual in a fit without it or its unit, given its `fitted` Q."""
 
-    def preconditioners(
-        self, policy: Floats, next_state: Ints, discount: float
-    ) -> Preconditioners | None:
-        """For a `policy` [S, A], and the rows' `next_state` [N], which is S after an ending."""
+    def chain(self, policy: Floats, next_state: Ints) -> Maps:
+        """One step of a `policy` [S, A]. The rows' `next_state` [N] is S after an ending."""
+
+        def values(later: Floats) -> Floats:
+            found: Floats = np.einsum("sa,sa->s", policy, self.fit(np.append(later, 0)[next_state]))
+            return found
+
+        def visits(now: Floats) -> Floats:
+            return totals(next_state, self.weights(now[:, None] * policy), len(now) + 1)[:-1]
+
+        return Maps(values, visits)
+
+    def preconditioners(self, policy: Floats, next_state: Ints, discount: float) -> Maps | None:
+        """Roughly, the discounted sums over all steps of that `chain`."""
         return None
 
     def _pair_sums(self, per_row: Floats) -> Floats:
@@ -75,20 +85,43 @@ class Averages(Regression):
         return np.bincount(self.pair, minlength=math.prod(self.shape)).reshape(self.shape)
 
     @cached_property
-    def _mass(self) -> Floats:
-        return self._pair_sums(np.ones(len(self.pair)))
+    def _shares(self) -> tuple[Floats, Floats]:
+        """What a unit of weight counts for in its pair [S, A] and its state [S]; 0 if empty."""
+        mass = self._pair_sums(np.ones(len(self.pair)))
+        of_pair, of_state = ((m > 0) / (m + (m == 0)) for m in (mass, mass.sum(1)))
+        return of_pair, of_state
 
     def fit(self, targets: Floats) -> Floats:
-        sums = self._pair_sums(targets)
-        usual = _ratio(sums.sum(1), self._mass.sum(1), sums.sum() / self._total_weight)
-        return _ratio(sums, self._mass, usual[:, None])
+        sums, (of_pair, of_state) = self._pair_sums(targets), self._shares
+        by_state = np.einsum("sa->s", sums)
+        usual = np.where(of_state > 0, by_state * of_state, by_state.sum() / self._total_weight)
+        return sums * of_pair + usual[:, None] * (of_pair == 0)
 
     def weights(self, visits: Floats) -> Floats:
-        untried, of_state = (visits * (self._mass == 0)).sum(1), self._mass.sum(1)
-        unseen = untried[of_state == 0].sum() / self._total_weight
-        each = _ratio(visits, self._mass, 0) + _ratio(untried, of_state, 0)[:, None]
-        found: Floats = self.weight * (each.ravel()[self.pair] + unseen)
+        own, unseen = self._parts(visits)
+        found: Floats = own + self.weight * unseen.sum()
         return found
+
+    def _parts(self, visits: Floats) -> tuple[Floats, Floats]:
+        """Each row's weight [N] for its own state, and what unseen states [S] put on all rows."""
+        of_pair, of_state = self._shares
+        untried = np.einsum("sa,sa->s", visits, of_pair == 0)
+        each = visits * of_pair + (untried * of_state)[:, None]
+        return self.weight * each.ravel()[self.pair], untried * (of_state == 0) / self._total_weight
+
+    def chain(self, policy: Floats, next_state: Ints) -> Maps:
+        """A sparse matrix of the rows that the policy relies on, and one row for unseen states."""
+        from scipy.sparse import csr_array
+
+        (own, unseen), states = self._parts(policy), len(policy)
+        used = np.flatnonzero((own != 0) & (next_state < states))
+        places = self.state[used].astype(np.int32), next_state[used].astype(np.int32)
+        moves = csr_array((own[used], places), (states, states))
+        back, anywhere = moves.T, totals(next_state, self.weight, states + 1)[:-1]
+        return Maps(
+            lambda later: moves @ later + unseen * (anywhere @ later),
+            lambda now: back @ now + anywhere * (unseen @ now),
+        )
 
     def left_out(self, targets: Floats, fitted: Floats) -> Floats:
         weighted, predicted = self.weight * targets, fitted.copy()
@@ -106,6 +139,8 @@ class Averages(Regression):
         """
         found, is_open = [], np.ones(len(self.pair), dtype=bool)
         for group in (self.pair, self.state, 0 * self.state):
+            if not is_open.any():
+                break
             own = None if self.unit is None else crossed(group, self.unit)
             whole = totals(group, self.weight)[group]
             others = whole - (self.weight if own is None else totals(own, self.weight)[own])
@@ -113,10 +148,6 @@ class Averages(Regression):
                 found.append((group, own, places, others[places]))
             is_open[places] = False
         return found
-
-
-def _ratio(top: Floats, bottom: Floats, otherwise: Floats | float) -> Floats:
-    return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), otherwise)
 
 
 class KernelRidge(Regression):
@@ -171,9 +202,7 @@ class KernelRidge(Regression):
         both: Floats = own + self._own @ (self._shared @ own.sum(0))
         return both.astype(np.float32)
 
-    def preconditioners(
-        self, policy: Floats, next_state: Ints, discount: float
-    ) -> Preconditioners | None:
+    def preconditioners(self, policy: Floats, next_state: Ints, discount: float) -> Maps | None:
         """One backup has rank A d, so Woodbury's identity inverts it, up to the mean's handling."""
         (states, actions), rank = self.shape, self.shape[1] * self.features.shape[1]
         if rank > _MAX_RANK:
@@ -201,7 +230,7 @@ class KernelRidge(Regression):
             weights = np.dot(self.features, coefficients[..., 0].T).ravel()[self.pair]
             return now + totals(next_state, self.weight * weights, states + 1)[:-1]
 
-        return Preconditioners(values, visits)
+        return Maps(values, visits)
 
     def left_out(self, targets: Floats, fitted: Floats) -> Floats:
         if self.unit is None:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,6 +17,9 @@ from torch_offrl.estimators.methods.importance_sampling import on_policy
 from torch_offrl.estimators.q_evaluation import QEvaluation
 from torch_offrl.estimators.regressions import KernelRidge
 from torch_offrl.randomness import Floats, Ints, stream
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
 
 BANDWIDTH, RIDGES = 0.3, (0.01, 1.0)  # motion is far smoother than values are
 MAX_UNEXPLAINED = 0.02  # of any column's variance
@@ -39,19 +44,20 @@ class Simulator:
         self._logged = model.state, model.action, model.reward
         self._points = points = standardized(problem.observations.numpy()[model.states])
         centers = spread_centers(points, model.actions, stream("motion", model.seed))
-        self._kernel = Kernel(centers, BANDWIDTH)
+        kernel = Kernel(centers, BANDWIDTH)
         self._goes_on = goes_on = ~rows.terminated
         state, action, weight = model.state[goes_on], model.action[goes_on], rows.samples[goes_on]
-        features = self._kernel(points)
+        features = kernel(points)
         regression = KernelRidge(state, action, weight, model.actions, features, ridges=RIDGES)
         change = points[rows.next_state[goes_on]] - points[state]
         outcomes = np.column_stack([change, model.reward[goes_on]])
         self._means = weight @ outcomes / (weight.sum() or 1)
         outcomes -= self._means
-        self._slopes = np.stack([regression.coefficients(column) for column in outcomes.T], -1)
+        slopes = np.stack([regression.coefficients(column) for column in outcomes.T], -1)
+        self._predict = kernel.predictor(np.concatenate(list(slopes), 1))  # for all actions
         errors = outcomes.copy()
-        for own, slopes in enumerate(self._slopes):
-            errors[action == own] -= features[state[action == own]] @ slopes
+        for own, own_slopes in enumerate(slopes):
+            errors[action == own] -= features[state[action == own]] @ own_slopes
         self._noise = errors[:, :-1]
         has_rows = len(state) > 2 * features.shape[1]
         self.is_faithful = has_rows and bool(self._noise.var(0).max() < MAX_UNEXPLAINED)
@@ -61,6 +67,12 @@ class Simulator:
         self.creeps = bool(((steps < MAX_UNEXPLAINED) & (by_action > STEERED * steps)).any())
         self.creeps &= has_rows
         self._misfit = self._error_on_logger(model) if self.is_faithful else math.nan
+
+    @cached_property
+    def _tree(self) -> "KDTree":
+        from scipy.spatial import KDTree
+
+        return KDTree(self._points[self._logged[0]], balanced_tree=False)
 
     def _error_on_logger(self, model: LogModel) -> float:
         """By how much more than noise it misses the one value that the log shows."""
@@ -84,26 +96,24 @@ class Simulator:
         The policy acts, and episodes end, as in the nearest logged rows. Also the discounted share
         of its steps that are far from all of those.
         """
-        from scipy.spatial import KDTree
-
         problem, rng = self._problem, stream("runs", self._seed)
         logged_state, logged_action, logged_reward = self._logged
-        tree = KDTree(self._points[logged_state])
         places = np.tile(self._points[starts], (max(RUNS // len(starts), 1), 1))
         total, live = np.zeros(len(places)), np.arange(len(places))
         lowest, highest, visits = self._points.min(0), self._points.max(0), np.zeros(2)
         steps = problem.horizon or min(round(EFFECTIVE_HORIZONS * problem.steps_left()), MAX_STEPS)
         for step in range(steps):
-            ranks = range(1, min(NEIGHBORS, tree.n) + 1)
-            distance, near = map(np.asarray, tree.query(places, ranks, eps=0.3))
+            ranks, each = range(1, min(NEIGHBORS, len(logged_state)) + 1), np.arange(len(live))
+            distance, near = map(np.asarray, self._tree.query(places, ranks, eps=0.3))
             visits += problem.discount**step * np.array([(distance[:, 0] > FAR).sum(), len(live)])
             chances = policy(step)[logged_state[near[:, 0]]]
             action = (chances.cumsum(1)[:, :-1] < rng.random((len(live), 1))).sum(1)
             # Past the edge of the log, the row at the edge says whether episodes end there.
             is_outside = ((places < lowest) | (places > highest)).any(1, keepdims=True)
             is_like = (logged_action[near] == action[:, None]) | is_outside
-            row = near[np.arange(len(live)), is_like.argmax(1)]
-            outcome = (self._kernel(places)[:, None] @ self._slopes[action])[:, 0] + self._means
+            row = near[each, is_like.argmax(1)]
+            outcome = self._predict(places).reshape(len(live), problem.actions, -1)[each, action]
+            outcome += self._means
             goes_on = self._goes_on[row]
             reward = np.where(
                 goes_on, outcome[:, -1].clip(*problem.reward_range), logged_reward[row]

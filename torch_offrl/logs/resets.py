@@ -91,6 +91,13 @@ class Moves:
         return True if (ranks[marked] - 0.5).mean() * (12 * marked.sum()) ** 0.5 > SURE else None
 
 
+def _among(states: Ints, some: Ints) -> Flags:
+    """`np.isin` for the numbers of states, which may be -1, in a fraction of its time."""
+    is_listed = np.zeros(max(states.max(initial=0), some.max(initial=0)) + 2, dtype=bool)
+    is_listed[some] = True
+    return is_listed[states]
+
+
 def _below(marked: Flags) -> Flags:
     return np.append(False, marked[:-1])
 
@@ -123,7 +130,7 @@ def _padding_rows(rows: OrderedRows, states: States, columns: Columns, notes: li
         # Unless the flag always stays on up to a time limit, these may be episodes of one step.
         stays = states.agree(np.roll(states.next_state, 1), state) | (np.roll(state, 1) == state)
         begins = (after_end & ~marked) | _below(rows.truncated) | ~_below(rows.joins)
-        is_start = np.isin(state, state[begins])
+        is_start = _among(state, state[begins])
         if keys:
             runs, share = (rows.terminated & ~marked).sum(), marked.sum() / rows.terminated.sum()
             is_regular = (marked & ~_below(marked)).sum() == runs and share**runs < 0.01
@@ -154,7 +161,7 @@ def _reset_rows(
     successor = states.next_state if has_next else np.where(rows.ended, -1, np.roll(state, -1))
     if has_next:
         finals = np.roll(successor, 1)
-        fits &= np.isin(state, successor[rows.ended]) | states.agree(finals, state)
+        fits &= _among(state, successor[rows.ended]) | states.agree(finals, state)
     is_unpaid = np.nan_to_num(rows.raw.values(roles.objective)) == 0
     # Without a column for the environment, each one's first episode is an exception.
     enough = 0.75 * marked.sum()
@@ -165,7 +172,10 @@ def _reset_rows(
     # A final state comes back often, and no real step is ever taken from it.
     is_after_goal = _below(rows.terminated) | (not rows.terminated.any())
     final = pd.Series(state[marked & is_after_goal])
-    is_final = final.duplicated(keep=False).mean() > 0.5 and not final.isin(state[~marked]).any()
+    is_final = (
+        final.duplicated(keep=False).mean() > 0.5
+        and not _among(state, final.to_numpy())[~marked].any()
+    )
     if is_final and np.isin(state[opens], successor[marked]).all():
         is_clear = is_hinted = True
     elif np.isin(state[opens], state[marked]).all():  # so these are first steps like any other
@@ -201,7 +211,7 @@ def reset_successors(
         return _settled(rows, cut, columns.autoreset == "same_step", what, "", notes)
     inside &= ~cut
     is_first = timeline.is_first if is_whole else _below(rows.ended)
-    leads_to_start = np.isin(successor, states.state[is_first])
+    leads_to_start = _among(successor, states.state[is_first])
     # Where environments take turns, the next episode in the file is not the one that followed.
     is_telling = inside.any() and leads_to_start[inside].mean() < 0.5
     fits = leads_to_start if is_telling else states.agree(successor, np.roll(states.state, -1))

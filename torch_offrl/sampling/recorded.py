@@ -24,9 +24,11 @@ def log_rows(log: Log, pair: Ints, next_state: Ints, weights: Floats | None = No
     samples = np.ones(len(pair)) if weights is None else weights
     if log.weight is not None:
         samples = samples * log.weight
-    total = samples * log.reward
+    # The columns of a long log are shared where they can be, and not copied.
+    total = log.reward if weights is None and log.weight is None else samples * log.reward
     ending = log.terminated
-    columns = log.step, pair, next_state * ~ending, ending, samples, total, total * log.reward
+    next_state = next_state * ~ending if ending.any() else next_state
+    columns = log.step, pair, next_state, ending, samples, total, total * log.reward
     rows = Episodes(np.zeros(len(pair), dtype=pair.dtype), *columns, log.episode, log.propensity)
     rows = rows._replace(action=log.actions[log.action]) if log.is_continuous else rows
     return rows if log.usable.all() else rows.select(log.usable)

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,6 @@ def read(path: Path, columns: Columns) -> RawTable:
     keys = [str(place) for place in range(len(names))]  # since names may repeat
     roles = [columns.roles_of(name) or {"none"} for name in names]
     are_plain = [own <= _QUANTITIES and delimiter == "," and not columns.decimal for own in roles]
-    as_typed = {key: pa.large_string() for key in np.compress(np.invert(are_plain), keys)}
     uneven: list[Any] = []
 
     def skip(row: Any) -> str:
@@ -53,8 +53,9 @@ def read(path: Path, columns: Columns) -> RawTable:
         is_footer = row.text.startswith("#") and lines[max(above - 1, 0)].startswith("#")
         return "skip" if is_footer or not row.text.strip(f" \t{delimiter}") else "error"
 
-    try:
-        table = pyarrow.csv.read_csv(
+    def parsed(as_text: Iterable[str]) -> pd.DataFrame:
+        uneven.clear()
+        blocks = pyarrow.csv.open_csv(
             _single_spaced(path) if delimiter == " " else path,
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=2**22, skip_rows=above, column_names=keys
@@ -65,21 +66,61 @@ def read(path: Path, columns: Columns) -> RawTable:
                 ignore_empty_lines=False,
                 invalid_row_handler=skip,
             ),
-            pyarrow.csv.ConvertOptions(column_types=as_typed, null_values=[""]),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(as_text, pa.large_string()), null_values=[""]
+            ),
         )
+        with blocks:
+            return _compact(blocks).set_axis(names, axis=1)
+
+    try:
+        try:
+            frame = parsed(np.compress(np.invert(are_plain), keys))
+        except pa.ArrowInvalid:  # a later block may not fit the types that the first one showed
+            frame = parsed(keys)
     except pa.ArrowInvalid as error:
         if "columns, got" not in str(error) or not uneven:
             raise
         named = f"the header on line {above}" if above else "columns.header"
         what = f"{uneven[-1].actual_columns} cells, but {named} has {len(names)}"
         raise InputError(f"{path}, line {uneven[-1].number}: {what}") from None
-    texts = dict.fromkeys((pa.string(), pa.large_string()), TEXT)
-    frame = table.to_pandas(types_mapper=texts.get, split_blocks=True).set_axis(names, axis=1)
     numbers = pd.RangeIndex(above + 1, above + 1 + len(frame) + len(uneven))
     frame.index = numbers.delete([row.number - above - 1 for row in uneven])
     raw = RawTable(frame, str(path), "line", decimal)
     _allow_for_line_breaks(raw, delimiter)
     return raw
+
+
+def _compact(blocks: Any) -> pd.DataFrame:
+    """Plain whole numbers are stored as such. Their text is larger, and slower to compare."""
+    columns: list[list[Any]] = [[] for _ in blocks.schema]
+    are_whole = [field.type in (pa.large_string(), pa.int64()) for field in blocks.schema]
+    for block in blocks:
+        for place, cells in enumerate(block.columns):
+            if are_whole[place] and (whole := _as_whole(cells)) is not None:
+                cells = whole
+            elif are_whole[place]:
+                are_whole[place] = False
+                columns[place] = [earlier.cast(cells.type) for earlier in columns[place]]
+            columns[place].append(cells)
+    kinds = (
+        pa.int32() if is_whole else f.type
+        for is_whole, f in zip(are_whole, blocks.schema, strict=True)
+    )
+    table = pa.table(list(map(pa.chunked_array, columns, kinds)), blocks.schema.names)
+    texts = dict.fromkeys((pa.string(), pa.large_string()), TEXT)
+    frame: pd.DataFrame = table.to_pandas(types_mapper=texts.get, split_blocks=True)
+    return frame
+
+
+def _as_whole(cells: Any) -> Any:
+    """Small integers, if they print as these very cells; else None."""
+    try:
+        cells.slice(0, 100).cast(pa.int32())  # a failure takes longer than a success
+        whole = cells.cast(pa.int32())
+    except pa.ArrowInvalid:
+        return None
+    return whole if whole.cast(cells.type).equals(cells) else None
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
