@@ -10,7 +10,8 @@ from pydantic.alias_generators import to_snake
 class Settings(BaseModel):
     """Immutable keyword arguments, checked when they are given."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # A command uses few of these classes, so each one's validator waits until it is needed.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def with_defaults(self, **defaults: object) -> Self:
         """A copy with these values for those of its keys that were not given."""

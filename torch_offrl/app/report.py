@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.patheffects import Normal
 from matplotlib.text import Text
 
@@ -149,8 +150,13 @@ def _rendered(drawn: Drawn) -> _Image:
     name, figure, caption = drawn
     for axes in figure.axes:
         nest_coinciding_lines(axes)
+    # While a figure has a layout engine, every save draws it twice.
+    FigureCanvasAgg(figure)
+    figure.set_dpi(STYLE["savefig.dpi"])
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine(None)
     figure.savefig(png := io.BytesIO(), format="png")
-    figure.set_layout_engine("none")  # keep the layout; working it out is slow
     # Letters become outlines. Journals refuse Type 3 fonts, and embedding any other kind takes
     # several times as long as the drawing.
     for text in figure.findobj(Text):

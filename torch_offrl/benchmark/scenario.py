@@ -20,7 +20,7 @@ from torch_offrl.mdp.model import MDP
 from torch_offrl.mdp.noise import GaussianNoise
 from torch_offrl.mdp.solver import optimal_policy, start_values
 from torch_offrl.memory import require_memory
-from torch_offrl.sampling.behaviors import Native
+from torch_offrl.sampling.behaviors import Behavior, Native
 from torch_offrl.sampling.continuous import UNIFORM, LoggerRollouts, logger_sampler
 from torch_offrl.sampling.played import played
 from torch_offrl.sampling.samplers import BestRollouts, Mixture, Recorded, Rollouts, Sampler
@@ -34,9 +34,18 @@ def _build(instance: MDPInstance) -> MDP:
 
 
 # The jobs of a sweep meet the same MDPs, and these take longer to solve than a table to fit.
-_build_small, _build_control = lru_cache(1024)(_build), lru_cache(1)(_build)
+_build_small, _build_control = lru_cache(1024)(_build), lru_cache(2)(_build)
 SMALL_NUMBERS = 10**5
 _UNIFORM_VALUES: WeakKeyDictionary[MDP, float] = WeakKeyDictionary()
+
+
+def _source(instance: MDPInstance, behavior: Behavior, mdp: MDP) -> Sampler:
+    if isinstance(mdp, ContinuousMDP):
+        return logger_sampler(mdp, behavior.loggers())
+    return instance.native(mdp) if isinstance(behavior, Native) else behavior.source(mdp)
+
+
+_control_source = lru_cache(2)(_source)  # a sampler keeps its behavior's value
 
 
 class Scenario:
@@ -131,11 +140,10 @@ class Scenario:
             has_episodes = log.kind != "transitions" and not log.step[log.is_first].any()
             rows = instance_rows(log, self.mdp.problem, self.mdp.terminal)
             return Recorded(self.mdp, rows, has_episodes)
-        if isinstance(self.mdp, ContinuousMDP):
-            return logger_sampler(self.mdp, self.job.behavior_used.loggers())
-        if isinstance(self.job.behavior_used, Native):
-            return self.instance.native(self.mdp)
-        return self.job.behavior_used.source(self.mdp)
+        instance, behavior = self.instance, self.job.behavior_used
+        is_kept = isinstance(instance, ControlInstance) and instance.is_built_in()
+        source = _control_source if is_kept and behavior.is_built_in() else _source
+        return source(instance, behavior, self.mdp)
 
     @cached_property
     def log(self) -> "Log":

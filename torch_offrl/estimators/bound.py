@@ -98,28 +98,28 @@ class LowerBound(PEVI):
             rows = self.rows(step)
             noise = self._noise(step, rows, next_values)
             visits, weights, states = self._advance(rows, self._policy(step), states)
-            bias = bias + (visits.abs() * noise.bias).sum((2, 3)) * self.is_chosen
+            bias = bias + visits.abs_().mul_(noise.bias).sum((2, 3)) * self.is_chosen
             # A pooled sample acts on every step, and its errors there may all point one way.
-            influence = influence + weights.abs() * noise.deviation
-            losses = losses + weights * noise.missed
+            influence = torch.addcmul(influence, weights.abs(), noise.deviation)
+            losses = losses + weights * noise.missed if self.tight else losses
             if not self.pooled or step + 2 == len(values):
-                variance = variance + (rows.batch_counts * influence.square()).sum((2, 3))
-                worst_loss = worst_loss.abs().maximum(losses.amax((2, 3)))
+                variance = variance + influence.square_().mul_(rows.batch_counts).sum((2, 3))
+                worst_loss = (
+                    worst_loss.abs().maximum(losses.amax((2, 3))) if self.tight else worst_loss
+                )
                 influence = losses = problem.zeros()
         bound = estimate - bias - ONE_SIDED_95 * (variance + WORST_SAMPLES * worst_loss**2).sqrt()
         return bound.nan_to_num(floor, floor, floor).clamp(floor, cap)
 
     def observe(self, rows: Dataset) -> None:
         self.model.observe(rows.counts)
-        width, rivals = self.model.width(), self.problem.available
+        width = self.model.width()
         self._is_known = width.square() < 2  # at least half a sample's worth of evidence
         self._width = width.where(self._is_known, 0)
         if self.tight:
             # States that were logged once are as common as those that never were (Good-Turing).
             self._is_known = self._is_known & (rows.counts.sum(-1) > 1)[:, None, :, None]
-            rivals = rows.counts > 0
-        curse = winners_curse(rows.counts, rivals).nan_to_num(0, 0, 0)
-        self._curse = actions_first(curse)[:, None]
+        self._curse: Tensor | None = None
 
     def regress(self, step: int, rows: Dataset, next_values: Tensor) -> tuple[Tensor, Tensor]:
         q = predicted(self.model, rows.target_sums(next_values))
@@ -181,11 +181,16 @@ class LowerBound(PEVI):
             error = ((variance + lead.square() / (samples + 1)) / samples).sqrt()
             missed = drop.clamp(min=0)
         else:  # features share a missed outcome among pairs, so every pair is given one
-            unseen = (pooled + WORST_SAMPLES * drop.square()) * self._width.square()
-            variance, missed = residuals / samples + unseen, problem.zeros()
-            error = (predicted(self.model, residuals).clamp(min=0) + unseen).sqrt() * self._width
-        bias = (self._curse * error).minimum((q - floor).clamp(min=0))
-        return _Noise(variance.sqrt(), bias, missed)
+            unseen = drop.square_().mul_(WORST_SAMPLES).add_(pooled).mul_(self._width.square())
+            variance, missed = torch.addcdiv(unseen, residuals, samples), problem.zeros()
+            error = unseen.add_(predicted(self.model, residuals).clamp(min=0)).sqrt_()
+            error.mul_(self._width)
+        if self._curse is None:
+            rivals = rows.counts > 0 if self.tight else problem.available
+            curse = winners_curse(rows.counts, rivals).nan_to_num(0, 0, 0)
+            self._curse = actions_first(curse)[:, None]
+        bias = error.mul_(self._curse).minimum((q - floor).clamp_(min=0))
+        return _Noise(variance.sqrt_(), bias, missed)
 
 
 def winners_curse(counts: Tensor, rivals: Tensor) -> Tensor:

@@ -100,8 +100,8 @@ def draw_tables(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The tables of `DenseCounts`, for as many steps as `moves` has transition tables."""
     (states, actions), choose = mdp.problem.available.shape, following(policy)
-    narrowest = np.min_scalar_type(-size - 1)  # filling fresh memory is much of the cost
-    successors = np.empty((len(moves), len(rngs), states * actions, states), narrowest)
+    # Filling fresh memory is much of the cost, so the type is widened only when a count needs it.
+    successors = np.empty((len(moves), len(rngs), states * actions, states), np.int8)
     pair_counts, high_rewards = np.empty((2, *successors.shape[:-1]))
     episodes_at = _starts(mdp, size, rngs)
     noise = BernoulliNoise(*mdp.problem.reward_range)
@@ -110,7 +110,10 @@ def draw_tables(
         for dataset, rng in enumerate(rngs):
             pair_counts[step, dataset] = counts = choose(step, episodes_at[dataset], rng)
             high_rewards[step, dataset] = rng.binomial(counts, chances)
-            successors[step, dataset] = arrivals = transitions.draw(rng, counts)
+            arrivals = transitions.draw(rng, counts)
+            if (most := int(arrivals.max())) > np.iinfo(successors.dtype).max:
+                successors = successors.astype(np.min_scalar_type(-most - 1))
+            successors[step, dataset] = arrivals
             episodes_at[dataset] = arrivals.sum(0)
     shape = (len(moves), len(rngs), states, actions)
     counted = (torch.from_numpy(table).view(shape) for table in (pair_counts, high_rewards))
