@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from torch_offrl import Tabular
+from torch_offrl import Linear, Tabular
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 STORED = Path(__file__).parents[1] / "cases/formats"
@@ -18,6 +18,13 @@ SWEEP = (
 )
 
 
+@pytest.fixture(autouse=True)
+def stored_revisions(monkeypatch):
+    """A job is only reused at its learner's revision, and the stored ones are all of the first."""
+    for learner in (Tabular, Linear):
+        monkeypatch.setattr(learner, "revision", 1)
+
+
 def test_a_stored_sweep_reports_and_its_command_gives_the_same_jobs_and_rows(offrl):
     shutil.copytree(STORED / "run_1_sweep", "stored")
     assert offrl("report stored")[0] == 0
@@ -26,7 +33,10 @@ def test_a_stored_sweep_reports_and_its_command_gives_the_same_jobs_and_rows(off
     assert jobs[0] == jobs[1]
     for job in jobs[0]:
         then, now = (pd.read_csv(Path(f, job, "results.csv")) for f in ("stored", "fresh"))
-        pd.testing.assert_frame_equal(now[then.columns], then, rtol=1e-9, atol=1e-9)
+        # Revision 2 may choose another weight. With the same one it gives the same row.
+        same = (now["beta_used"] - then["beta_used"]).abs() < 1e-9
+        assert same[then["beta"] != "auto"].all()
+        pd.testing.assert_frame_equal(now[then.columns][same], then[same], rtol=1e-9, atol=1e-9)
 
 
 def test_a_stored_run_of_format_1_opens_whole(offrl):

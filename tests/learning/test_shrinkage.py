@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import torch_offrl as offrl
-from torch_offrl.instances import Gridworld, RandomTabular
+from torch_offrl.instances import Garnet, Gridworld, RandomTabular
 
 
 def bandit_log(spread, seed=0, states=300, actions=6, pulls=4):
@@ -23,6 +23,48 @@ def test_values_shrink_by_the_factor_of_the_true_prior(spread):
     kept = np.ptp(q, axis=1).sum() / np.ptp(means, axis=1).sum()
     # 1 - kept is a ratio of variances with 1,500 degrees of freedom.
     assert 1 - kept == pytest.approx(1 / (1 + 4 * spread**2), rel=4 * (2 / 1500) ** 0.5)
+
+
+def test_a_few_noisy_states_do_not_hide_the_differences_in_the_rest():
+    log = bandit_log(spread=0.5)
+    log["reward"] *= np.where(log["state"] % 10, 1, 30)
+    penalty = offrl.Shrinkage(beta=0)
+    policy = offrl.fit(log, penalty=penalty, reward_range=(-999, 999), verdict=False)
+    q = policy.decide(np.arange(300), np.zeros(300, int)).q
+    means = log.groupby(["state", "action"])["reward"].mean().to_numpy().reshape(q.shape)
+    # The counts are equal, so under the true prior the best action is that with the best mean.
+    assert (np.ptp(q, axis=1) > 0).all()
+    assert (q.argmax(1) == means.argmax(1)).all()
+
+
+def test_where_actions_differ_little_a_rare_one_is_not_penalized_twice():
+    rng, states, spread, pulls = np.random.default_rng(0), 4000, 0.25, np.array([8, 4, 4, 4])
+    truth = spread * rng.normal(size=(states, 4))
+    state, action = np.divmod(np.arange(truth.size).repeat(np.tile(pulls, states)), 4)
+    reward = truth[state, action] + rng.normal(size=len(state))
+    log = pd.DataFrame({"state": state, "action": action, "reward": reward})
+    policy = offrl.fit(log, penalty=offrl.Shrinkage(beta=3), verdict=False)
+    chosen = policy.predict(np.arange(states))["action"].astype(int)
+    sums = log.groupby(["state", "action"])["reward"].sum().to_numpy().reshape(truth.shape)
+    bayes = (sums / (pulls + spread**-2)).argmax(1)
+    gain, most = (truth[np.arange(states), a].mean() for a in (chosen, bayes))
+    assert gain > most / 2  # cloning gains 0, and the standard error is 0.03 of the most
+
+
+def garnet_rows(first_seed, seeds, known_behavior):
+    data = offrl.Data(size=10, instance_per_seed=True, known_behavior=known_behavior)
+    keys = {"first_seed": first_seed, "seeds": seeds, "lower_bound": False, "traced_seeds": 0}
+    return offrl.run(offrl.Job(instance=Garnet(), data=data, **keys))
+
+
+def test_a_noisy_slope_does_not_make_untried_actions_look_best():
+    # This log happens to favor rare actions, and a policy that takes untried ones never arrives.
+    (row,) = garnet_rows(354, 1, known_behavior=True).itertuples()
+    assert row.value > row.behavior_value
+
+
+def test_a_log_too_small_to_compare_weights_gets_a_cautious_one():
+    assert garnet_rows(0, 3, known_behavior=False)["beta_used"].min() >= 3
 
 
 def test_a_large_weight_clones_and_endless_data_gives_the_optimum():

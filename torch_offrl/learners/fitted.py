@@ -69,6 +69,7 @@ class Tabular(ValueLearner):
     """One value for each state and action."""
 
     name = "tabular"
+    revision = 2
     is_table = True
 
     def model(self, data: Dataset, betas: int, members: Members | None) -> QModel:
@@ -94,6 +95,7 @@ class Linear(ValueLearner):
     """
 
     name = "linear"
+    revision = 2
     fourier_features: Count | None = None
     bandwidth: Positive = 0.25
 

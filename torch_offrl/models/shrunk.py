@@ -10,7 +10,7 @@ from torch_offrl.models.empirical_bayes import (
     Prior,
     fit_prior,
     precisions,
-    state_deviation,
+    state_noise,
     total,
 )
 from torch_offrl.models.variance import residual_squares
@@ -70,15 +70,20 @@ class ShrunkQ(QModel):
         return self.table
 
     def width(self) -> Tensor:
-        """Half the posterior deviation, and how much wider than at the logger's usual action."""
+        """Half the posterior deviation, and the noise that a rare action adds to its value."""
         return self._width
 
     def _adapt(self, means: Tensor, residuals: Tensor) -> None:
         overall = total(residuals) / total(self._freedom).clamp(min=1)
-        sigma = state_deviation(residuals, self._freedom, overall, self.problem.reward_scale)
-        self._prior = fit_prior(means / sigma, self._samples, self._rarity, self._prior, SLOPE)
-        _, slope, variance = self._prior
-        self._share = precisions(self._samples, variance)[1]
+        sigma, noise = state_noise(residuals, self._freedom, overall, self.problem.reward_scale)
+        self._prior = fit_prior(
+            means / sigma, self._samples, noise, self._rarity, self._prior, SLOPE
+        )
+        _, slope, slope_error, variance = self._prior
+        self._shrinkage, _, self._share = precisions(self._samples, variance)
         self._trend = slope * sigma * self._rarity
-        self._shrinkage = 1 / (1 + variance * self._samples)  # the prior's share of the mean
-        self._width = sigma * ((variance * self._shrinkage).sqrt() / 2 + self._excess)
+        # Shrinking has already removed most of a rare action's noise where actions differ little.
+        # What is left comes through the weight of its own sample, and through the slope.
+        left = (variance / (1 + variance)).hypot(slope_error).clamp(max=1)
+        deviation = (variance * self._shrinkage).sqrt_()
+        self._width = deviation.div_(2).addcmul_(left, self._excess).mul_(sigma)

@@ -33,4 +33,5 @@ class Shrinkage(WeightedPenalty):
         return torch.ones_like(deviation)
 
     def candidates(self) -> dict[float, float]:
-        return {0.03: 0, 0.1: 0.2, 0.3: 0.6, 1: 1, 3: 0.2, 100: 0}
+        # Where the log cannot tell them apart, leaving the logger takes three standard errors.
+        return {0.1: 0, 0.3: 0.2, 1: 0.6, 3: 1, 10: 0.2, 100: 0}

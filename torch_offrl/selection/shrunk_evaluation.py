@@ -12,7 +12,7 @@ from torch_offrl.algorithms.fits import Estimate
 from torch_offrl.algorithms.pevi import PEVI
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.estimators.bound import evaluation_model
-from torch_offrl.models.empirical_bayes import TINY, Prior, fit_prior, state_deviation, total
+from torch_offrl.models.empirical_bayes import TINY, Prior, fit_prior, state_noise, total
 from torch_offrl.models.q_function import QFunction
 from torch_offrl.models.tabular import TabularQ
 from torch_offrl.models.variance import pooled_variance, predicted, residual_squares
@@ -67,6 +67,10 @@ class ShrunkEvaluation(PEVI):
         self._is_exact = samples.isinf()  # features that are all 0 leave nothing to estimate
         self._samples = samples.where((samples > 0.5) & ~self._is_exact & self.problem.available, 0)
         self._rarity = -(self._samples + 1).rsqrt()
+        # How far the slope is extrapolated to value an action that was not tried in its state.
+        self._visits = self._samples.sum(-1, keepdim=True)
+        usual = (self._samples * self._rarity).sum(-1, keepdim=True) / self._visits
+        self._reach = (usual - self._rarity).where((self._samples == 0) & (self._visits > 0), 0)
         self._freedom = (counts - counts / samples).where(counts > 0, 0).sum(-1, keepdim=True)
 
     def regress(self, step: int, rows: Dataset, next_values: Tensor) -> tuple[Tensor, Tensor]:
@@ -75,11 +79,14 @@ class ShrunkEvaluation(PEVI):
         residuals = residual_squares(rows, next_values, sums, means)
         overall = pooled_variance(self.model, residuals)
         self._variances.append(overall[..., 0, 0])
-        sigma = state_deviation(residuals, self._freedom, overall, self.problem.reward_scale)
-        self._prior = fit_prior(means / sigma, samples, self._rarity, self._prior, FLAT_SLOPE)
+        sigma, noise = state_noise(residuals, self._freedom, overall, self.problem.reward_scale)
+        self._prior = fit_prior(
+            means / sigma, samples, noise, self._rarity, self._prior, FLAT_SLOPE
+        )
 
-        visits, variance = samples.sum(-1, keepdim=True), self._prior.variance
-        typical = total(samples * means) / total(visits).clamp(min=TINY)
-        prior = (self._prior.mean * sigma).where(visits > 0, typical)
+        level, slope, slope_error, variance = self._prior
+        typical = total(samples * means) / total(self._visits).clamp(min=TINY)
+        prior = (sigma * level.addcmul(slope, self._rarity)).where(self._visits > 0, typical)
         shrinkage = (1 / (1 + variance * samples)).masked_fill_(self._is_exact, 0)
-        return means.lerp(prior, shrinkage), self.caution * sigma * (variance * shrinkage).sqrt()
+        deviation = (variance + (slope_error * self._reach).square_()).mul_(shrinkage).sqrt_()
+        return means.lerp(prior, shrinkage), self.caution * sigma * deviation
