@@ -103,14 +103,15 @@ sweeps:
       lander: instance.id=LunarLanderContinuous-v3
       hopper: instance.id=Hopper-v5
     - *levels
-# What sweep=small runs, without the tuning: how the cases' names begin, and their first so many seeds.
+# What sweep=small runs, without the tuning: how the cases' names begin, and their first so many
+# seeds. Even the cheap cases have few, since a user's learner may fit a network to each log.
 small:
-  tabular/random_tabular: 10
-  tabular/garnet: 10
-  tabular/frozen_lake: 10
-  tabular/bandit: 10
-  linear: 10
-  lower_bound: 20
+  tabular/random_tabular: 4
+  tabular/garnet: 4
+  tabular/frozen_lake: 4
+  tabular/bandit: 4
+  linear: 4
+  lower_bound: 6
   control/pendulum_mixed: 1
   control/disguised_expert: 1
   control/retention_noisy: 1

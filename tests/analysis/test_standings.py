@@ -136,8 +136,7 @@ def test_the_small_forms_ranks_are_compared_with_the_whole():
     scores = np.random.default_rng(0).normal(size=(6, 20))
     rows = joined(*(runs(f"x{i}", [own], cases=["garnet"]) for i, own in enumerate(scores)))
     (table,) = Board(families(rows)).small_form()
-    # Doubled, so that a quarter of them is a whole number.
-    means = (stats.trim_mean(scores[:, :seeds].repeat(2, 1), 0.25, axis=1) for seeds in (10, 20))
+    means = (stats.trim_mean(scores[:, :seeds], 0.25, axis=1) for seeds in (4, 20))
     assert table.cells["rank correlation"][0] == f"{stats.spearmanr(*means).statistic:.2f}"
 
 

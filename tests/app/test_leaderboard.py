@@ -38,11 +38,11 @@ def test_the_stored_rows_are_of_the_suite_and_of_the_learners_as_they_are(suite)
 @pytest.mark.lengthy
 def test_stored_scores_come_out_again(offrl):
     """If not, a learner has changed and needs a new revision, or the case has."""
-    entrants = "bcq,cql_tuned,iql,spibb"
+    entrants = "default,naive,bcq,cql_tuned,iql"
     offrl(f"run experiment=leaderboard sweep=linear/linear_mdp_habit entrant={entrants} seeds=1")
     fresh = leaderboard.own_rows(gather(Path("runs/leaderboard")).experiments[0].evidence)
     both = fresh.merge(leaderboard.stored_rows(), on=[*leaderboard.RUN, *leaderboard.METHOD])
-    assert len(both) == len(fresh) == 10
+    assert len(both) == len(fresh) == 12
     np.testing.assert_allclose(
         both[["score_x", "logger_x"]], both[["score_y", "logger_y"]], atol=2e-4
     )

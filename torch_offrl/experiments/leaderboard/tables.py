@@ -163,18 +163,20 @@ class Board:
             if 0 < len(small) < len(rows) and len(whole) > 2:
                 part = Contest(small).table.reindex(whole.index)
                 ranks = [table["interquartile_mean"].round(9).rank() for table in (whole, part)]
+                costs = (f"{own['cpu_seconds'].sum():,.1f}" for own in (small, family.rows))
                 line = {
                     "family": in_words(family.name),
                     "entrants": f"{len(whole)}",
                     "runs": f"{part['runs'].max():.0f} of {whole['runs'].max()}",
-                    "CPU s of all fits": f"{small['cpu_seconds'].sum():.0f}",
+                    "CPU s of the fits": " of ".join(costs),
                     "rank correlation": f"{ranks[0].corr(ranks[1]):z.2f}",
                 }
                 lines.append(line)
         if lines:
             note = (
                 "Spearman's correlation between the entrants' interquartile means on the runs of "
-                "the small form, and on all runs, which include those."
+                "the small form, and on all runs, which include those. The whole cost includes "
+                "tuning, and neither includes sampling and scoring."
             )
             yield Table(f"{NAME}: the small form", pd.DataFrame(lines), (), note)
 
