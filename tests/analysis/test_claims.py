@@ -130,7 +130,7 @@ SMALLER = {
     "oracle_property": "seeds=12",
     "rates": "seeds=20",
     "minimax": "seeds=400 data.size=[30,3000]",
-    "amplification": "seeds=50",
+    "amplification": "seeds=50 learner.gradient_steps=400",
     "distribution_shift": "seeds=100",
     "offline_vs_rollouts": "seeds=60 instance.horizon=2,6",
     "unidentifiable": "seeds=2 data.size=1e9",
