@@ -27,6 +27,8 @@ CANDIDATES = (0, 0.03, 0.1, 0.4, 1.5, 5, 1000)
 SHARE_OF_STEPS, SHARE_OF_BATCH = 0.6, 0.5
 # In standard errors of a candidate's lead over cloning: what it gives up, and what it needs.
 MARGIN, CLEAR_LEAD = 0.5, 1.0
+# Between logged actions a critic interpolates as the candidate did, and so shares its optimism.
+CONTINUOUS_MARGIN = 3.0
 # What makes a less simple policy worth having: standard errors, or a share of the best gain.
 SURE_LEAD, LARGE_LEAD = 1.65, 0.2
 LONGER_EPISODES = 4  # how many times as long as the logger's a candidate's may be
@@ -50,10 +52,12 @@ def held_out_beta(data: Dataset, replay: Replay, rule: PenalizedNetwork, keys: T
     candidates = improvement(learning, *parts, keys, "trunk")
     Trainer(candidates, learning, rule.scaling, keys).run()
 
+    margin = MARGIN
     if data.problem.horizon == 1:
         values, errors = doubly_robust(candidates, held_out)
     else:
         values, errors = fitted_q_evaluation(candidates, held_out, data, keys)
+        margin = CONTINUOUS_MARGIN if data.problem.is_continuous else margin
         rewards = replay.of(replay.logs, "fitting rewards")
         limits = allowed_values(rewards, rule.scaling, keys.cheaper(data.problem, 0.5))
         low, high = (limit.repeat_interleave(2, 0) for limit in limits)
@@ -65,8 +69,8 @@ def held_out_beta(data: Dataset, replay: Replay, rule: PenalizedNetwork, keys: T
     # A bold policy's value is the least certain, so it would often win by chance alone. A width's
     # last candidate is only near to cloning, so the others answer for their error beyond its own.
     is_clear = values - values[:, -1:] > CLEAR_LEAD * (errors - errors[:, -1:]).clamp(min=0)
-    bonuses = (-MARGIN * errors).where(is_clear, -math.inf)
-    bonuses[:, -1] = -MARGIN * errors[:, -1].nan_to_num(0)
+    bonuses = (-margin * errors).where(is_clear, -math.inf)
+    bonuses[:, -1] = -margin * errors[:, -1].nan_to_num(0)
     return choose(betas, values, bonuses, rounding=0)[0]
 
 
@@ -108,7 +112,8 @@ class _Critics(NetworkIteration):
     in common, which takes few rows where each one's own advantage takes many."""
 
     def regression(self, q: Network, at: CoverageAt) -> Tensor:
-        return at.values(q, unusual(at.log_odds()))
+        # No logged continuous action is just the usual one, so a fast slope would take up the level.
+        return at.values(q, (q.advantage_scale if q.action_dim else 1) * unusual(at.log_odds()))
 
 
 def fitted_q_evaluation(
