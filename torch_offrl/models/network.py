@@ -168,11 +168,11 @@ class Network(nn.Module):
 
     def weight(self, layer: int) -> Tensor:
         """[G * trunks, in, out]"""
-        return cast(Tensor, self._parameters[f"weight_{layer % self.depth}"])
+        return cast(Tensor, getattr(self, f"weight_{layer % self.depth}"))
 
     def bias(self, layer: int) -> Tensor:
         """[G * trunks, 1, out]"""
-        return cast(Tensor, self._parameters[f"bias_{layer % self.depth}"])
+        return cast(Tensor, getattr(self, f"bias_{layer % self.depth}"))
 
 
 def _normalized(sums: Tensor) -> Tensor:
