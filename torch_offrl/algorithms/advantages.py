@@ -37,8 +37,8 @@ class StateEvaluation(Objective):
         return self.networks.q.forward(batch.state)[..., 0]
 
 
-def favoring_better(replay: Replay, scaling: Scaling, keys: Training, sharpness: float) -> Replay:
-    """Each row's weight is exp(`sharpness` times its advantage, in deviations of all of them)."""
+def favoring_better(replay: Replay, scaling: Scaling, keys: Training, sharpness: Tensor) -> Replay:
+    """Each row's weight is exp(`sharpness` [D] times its advantage, in deviations of all)."""
     evaluation = StateEvaluation(Network(replay, scaling.encoder, keys, True, outputs=1))
     keys = keys.cheaper(replay.problem, SHARE_OF_STEPS)
     Trainer(evaluation, replay.of(replay.logs, "valuing states"), scaling, keys).run()
@@ -47,11 +47,12 @@ def favoring_better(replay: Replay, scaling: Scaling, keys: Training, sharpness:
         for batch in map(scaling.standardized, replay.in_order(ROWS_AT_ONCE))
     ]
     logs = []
-    for rows, own in zip(replay.logs, torch.cat(errors, 1).numpy(force=True), strict=True):
+    by_log = torch.cat(errors, 1).numpy(force=True)
+    for rows, own, sharp in zip(replay.logs, by_log, sharpness.tolist(), strict=True):
         goes_on = has_next(rows, replay.problem, np.arange(len(rows.pair)))
         fading = TRACE * replay.problem.discount * goes_on
         advantages = _sums_ahead(np.nan_to_num(own[: len(fading)]).astype(float), fading)
-        logs.append(_weighted(rows, advantages, sharpness))
+        logs.append(_weighted(rows, advantages, sharp))
     return replay.of(logs, replay.purpose)
 
 

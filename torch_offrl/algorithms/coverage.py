@@ -36,7 +36,7 @@ class NetworkCoverage(nn.Module):
     Args:
         ridge: That of the elliptical width.
         longer: How many times longer than the others the pilot is trained.
-        sharpness: How much the cloned logger favors the rows that did better.
+        sharpness: [D] how much the cloned logger favors the rows that did better.
 
     Attributes:
         tables: [D, T, S, ...] each of the `measures` in the problem's own states. Training comes
@@ -51,13 +51,13 @@ class NetworkCoverage(nn.Module):
         penalty: Penalty,
         ridge: float,
         longer: float,
-        sharpness: float,
+        sharpness: Tensor,
     ) -> None:
         super().__init__()
         problem, parts = replay.problem, (replay, scaling.encoder, keys)
         self.logger = policy_network(*parts, is_timed=not replay.pooled)
         single = keys.model_copy(update={"multi_step": 1})
-        imitated = favoring_better(replay, scaling, keys, sharpness) if sharpness else replay
+        imitated = favoring_better(replay, scaling, keys, sharpness) if sharpness.any() else replay
         Trainer(Imitation(self.logger), imitated, scaling, single).run()
         self.width, self.members = None, None
         if penalty.reads_width or penalty.is_users:

@@ -1,5 +1,6 @@
 """`learner=neural`: fit the log's coverage, choose the penalty's weight, and fit the values."""
 
+import torch
 from torch import Tensor
 
 from torch_offrl.algorithms.base import Learner
@@ -9,7 +10,7 @@ from torch_offrl.algorithms.network_iteration import NetworkIteration, improveme
 from torch_offrl.algorithms.trainer import Trainer, Training
 from torch_offrl.algorithms.training_fit import TrainingFit
 from torch_offrl.data.dataset import Dataset
-from torch_offrl.data.minibatches import Batch
+from torch_offrl.data.minibatches import Batch, Replay
 from torch_offrl.models.q_function import pools
 from torch_offrl.models.scaling import Scaling
 from torch_offrl.penalties.auto import Auto
@@ -22,7 +23,7 @@ from torch_offrl.settings import Count, NonNegative
 COVERAGE_SHARE = 0.5  # of the gradient steps
 BANDIT_SHARE = 0.4  # only the last network needs a bandit's many steps
 PILOT_ROWS, LONGEST_PILOT = 20_000, 16
-USUAL_SHARPNESS = 1.5
+SHARPEST, CLONED_ROWS = 1.5, 10_000
 SIDE_NETWORKS = 10  # about what fitting the coverage and choosing beta hold at once
 
 
@@ -35,7 +36,8 @@ class Neural(Training, Learner):
             transitions and rewards.
         max_iterations: How many backups there are, if `gradient_steps` does not end them sooner.
         sharpness: The logger is cloned from rows weighted by exp(`sharpness` times their advantage,
-            in deviations). By default 1.5 for continuous actions and several steps, and else 0.
+            in deviations). By default 0 for one step, and else 1.5 for continuous actions. For
+            `support` with discrete ones it is the root of log(rows / 10,000), from 0 to 1.5.
     """
 
     name = "neural"
@@ -59,7 +61,7 @@ class Neural(Training, Learner):
             penalty,
             self.ridge,
             self._pilot_growth(data) if penalty.ensemble(problem) else 1,
-            self._sharpness(problem),
+            self._sharpness(replay, penalty),
         )
 
         def untrained(betas: Tensor, is_auto: list[bool]) -> NetworkIteration:
@@ -85,10 +87,16 @@ class Neural(Training, Learner):
         trainer = Trainer(iteration, replay, scaling, self._training(problem))
         return TrainingFit(data, rule, trainer, rule.betas, target)
 
-    def _sharpness(self, problem: Problem) -> float:
-        """An actor searches near what the logger does. With one step, Q alone finds the best."""
-        usual = USUAL_SHARPNESS if problem.is_continuous and problem.horizon != 1 else 0
-        return usual if self.sharpness is None else self.sharpness
+    def _sharpness(self, replay: Replay, penalty: Penalty) -> Tensor:
+        """[D] weights of sharpness s leave about exp(-s^2) of the rows, and a clone needs many."""
+        spare = (replay.samples / CLONED_ROWS).log().clamp(min=0).sqrt().clamp(max=SHARPEST)
+        if self.sharpness is not None:
+            return torch.full_like(spare, self.sharpness)
+        if replay.problem.horizon == 1:  # Q alone finds the best
+            return 0 * spare
+        if replay.problem.is_continuous:  # an actor searches only near what the clone does
+            return torch.full_like(spare, SHARPEST)
+        return 0 * spare if penalty.reads_width else spare  # a width counts the rows as they are
 
     def _pilot_growth(self, data: Dataset) -> float:
         """A long log gets a longer pilot, or the members would go on differing over its misfit."""

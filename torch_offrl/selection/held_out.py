@@ -25,10 +25,9 @@ from torch_offrl.selection.mean_rewards import allowed_values
 # What an average action is charged, in deviations of a target: from no penalty to cloning.
 CANDIDATES = (0, 0.03, 0.1, 0.4, 1.5, 5, 1000)
 SHARE_OF_STEPS, SHARE_OF_BATCH = 0.6, 0.5
-# In standard errors of a candidate's lead over cloning: what it gives up, and what it needs.
-MARGIN, CLEAR_LEAD = 0.5, 1.0
-# Between logged actions a critic interpolates as the candidate did, and so shares its optimism.
-CONTINUOUS_MARGIN = 3.0
+# The standard errors that a candidate's value gives up. Between logged continuous actions a critic
+# interpolates as the candidate did, and so shares its optimism.
+MARGIN, CONTINUOUS_MARGIN = 1.0, 2.0
 # What makes a less simple policy worth having: standard errors, or a share of the best gain.
 SURE_LEAD, LARGE_LEAD = 1.65, 0.2
 LONGER_EPISODES = 4  # how many times as long as the logger's a candidate's may be
@@ -65,13 +64,9 @@ def held_out_beta(data: Dataset, replay: Replay, rule: PenalizedNetwork, keys: T
         values = values.where((low <= values) & (highest <= high), math.nan)
     values = torch.unflatten(values, 0, (-1, 2))
     errors = _widened(torch.unflatten(errors, 0, (-1, 2)).mean(1) / math.sqrt(2), values)
-    values = values.mean(1)
-    # A bold policy's value is the least certain, so it would often win by chance alone. A width's
-    # last candidate is only near to cloning, so the others answer for their error beyond its own.
-    is_clear = values - values[:, -1:] > CLEAR_LEAD * (errors - errors[:, -1:]).clamp(min=0)
-    bonuses = (-margin * errors).where(is_clear, -math.inf)
-    bonuses[:, -1] = -margin * errors[:, -1].nan_to_num(0)
-    return choose(betas, values, bonuses, rounding=0)[0]
+    # A bold policy's value is the least certain, so it would often win by chance alone.
+    assured = values.mean(1) - margin * errors.nan_to_num(0)
+    return choose(betas, assured, torch.zeros_like(assured), rounding=0)[0]
 
 
 def simplest(gains: Tensor, errors: Tensor) -> int:
@@ -99,12 +94,13 @@ def _widened(errors: Tensor, values: Tensor) -> Tensor:
     """`errors` [D, K], scaled up where the two halves' `values` [D, 2, K] disagree by more.
 
     The errors count only the noise of the rows. Far from the data a critic also guesses, and then
-    the halves guess differently. One ratio serves all candidates, since a pair can agree by chance.
+    the halves guess differently. A pair can agree by chance, so each error grows at least by the
+    typical ratio. That is a median, or one wild candidate would cast doubt on all.
     """
     leads = values - values[..., -1:]
-    gaps = (leads.diff(dim=1)[:, 0] / 2).nan_to_num(0, 0, 0)
-    ratio: Tensor = gaps.norm(dim=1, keepdim=True) / errors.nan_to_num(0).norm(dim=1, keepdim=True)
-    return errors * ratio.nan_to_num(1, 1).clamp(min=1)
+    gaps = (leads.diff(dim=1)[:, 0] / 2).abs()
+    ratio = (gaps / errors)[:, :-1].nanquantile(0.5, 1, keepdim=True)
+    return (errors * ratio.nan_to_num(1, 1).clamp(min=1)).fmax(gaps)
 
 
 class _Critics(NetworkIteration):
@@ -112,7 +108,7 @@ class _Critics(NetworkIteration):
     in common, which takes few rows where each one's own advantage takes many."""
 
     def regression(self, q: Network, at: CoverageAt) -> Tensor:
-        # No logged continuous action is just the usual one, so a fast slope would take up the level.
+        # No continuous action is just the usual one, so a fast slope would take up the level.
         return at.values(q, (q.advantage_scale if q.action_dim else 1) * unusual(at.log_odds()))
 
 
