@@ -110,6 +110,15 @@ def test_the_default_stays_near_the_better_of_two_habits(sharpness, usual):
     np.testing.assert_allclose(found[..., -2:], usual, atol=0.1)
 
 
+def test_tabulating_the_logger_changes_no_action(monkeypatch):
+    data, learner = doses(two_habits, 40), offrl.Neural(**SMALL | {"gradient_steps": 16})
+    tabulated = learned(data, learner, offrl.Support(beta=0.1))
+    monkeypatch.setattr("torch_offrl.algorithms.coverage.TABULATED_STATES", 0)
+    computed = learned(data, learner, offrl.Support(beta=0.1))
+    assert set(tabulated.coverage.tables) - set(computed.coverage.tables) == {"logger", "usual"}
+    np.testing.assert_allclose(actions(tabulated), actions(computed), atol=1e-3)
+
+
 def test_advantages_add_up_the_errors_ahead_within_an_episode():
     rng = np.random.default_rng(0)
     errors, fading = rng.normal(size=200), 0.9 * (rng.random(200) < 0.95)

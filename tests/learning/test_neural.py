@@ -19,7 +19,7 @@ from torch_offrl.selection import held_out
 TINY = offrl.Neural(hidden=8, gradient_steps=8, steps_per_backup=2, batch_size=32)
 SMALL = offrl.Neural(hidden=16, gradient_steps=80, steps_per_backup=4, learning_rate=0.03)
 LOOKS = Disguised(states=4, looks=10, actions=3, discount=0.5, time_limit=6)
-STATES = np.linspace(-1, 1, 21)[:, None]
+STATES, NAN = np.linspace(-1, 1, 21)[:, None], float("nan")
 
 
 def line_log(episodes=150, usual=0.5, bonus=1.0, noise=0.1):
@@ -233,6 +233,44 @@ def test_a_lead_within_its_error_or_denied_by_one_half_is_not_followed(
     monkeypatch.setattr(held_out, "fitted_q_evaluation", lambda *_: found)
     monkeypatch.setattr(held_out, "candidate_betas", lambda *_: torch.arange(7.0).double()[None])
     assert (TINY.begin_fit(looks(5), offrl.Support()).betas < 6) == leaves
+
+
+@pytest.mark.parametrize(
+    ("halves", "errors", "chosen"),
+    [
+        # Those that diverged must not excuse the one on which the halves disagree.
+        (
+            [[NAN, NAN, NAN, 30, 0.2, 0, 0], [NAN, NAN, NAN, -4, 0.2, 0, 0]],
+            [15, 15, 15, 2, 1, 0.5, 0],
+            [6],
+        ),
+        # One wild candidate must not cast doubt on leads that both halves show.
+        ([[9, 9, 9, 9, 9, 9, 0], [-200, 8, 8, 8, 8, 8, 0]], [1, 1, 1, 1, 1, 1, 0], [2, 3, 4]),
+    ],
+)
+def test_each_candidate_answers_for_its_own_disagreement(monkeypatch, halves, errors, chosen):
+    found = torch.tensor(halves).float(), torch.tensor(errors).float().expand(2, -1)
+    monkeypatch.setattr(held_out, "fitted_q_evaluation", lambda *_: found)
+    monkeypatch.setattr(held_out, "allowed_values", lambda *_: torch.tensor([[[-1e9]], [[1e9]]]))
+    monkeypatch.setattr(held_out, "candidate_betas", lambda *_: torch.arange(7.0).double()[None])
+    assert TINY.begin_fit(looks(5), offrl.Support()).betas.item() in chosen
+
+
+@pytest.mark.parametrize(("episodes", "expected"), [(2000, "a"), (20_000, "b")])
+def test_only_a_long_log_is_cloned_from_its_better_rows(episodes, expected):
+    """Where x is below 0, the rarer action `b` earns more."""
+    log = line_log(episodes, usual=0.65)
+    assert fitted(log, offrl.Support(beta=1e6)).predict([[-0.8]])["action"].item() == expected
+
+
+def test_a_network_gives_the_same_with_and_without_gradients():
+    network = TINY.begin_fit(looks(5, seeds=2), offrl.Support(beta=1)).rule().q
+    inputs = torch.randn(2, 9, network.weight(0).shape[1], generator=torch.manual_seed(0))
+    with torch.no_grad():
+        in_place = network.hidden(inputs)
+    by_torch = network.hidden(inputs)
+    assert by_torch.requires_grad
+    torch.testing.assert_close(in_place, by_torch)
 
 
 def test_in_a_table_support_comes_from_the_counts():
