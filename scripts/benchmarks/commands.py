@@ -125,7 +125,7 @@ def scaling():
             ("run, a table", job("instance=random_tabular"), table),
             ("run, linear", job("instance=linear_mdp learner=linear"), table | {"dim": 10}),
             ("fit, labels", log, {"rows": 100_000, "actions": 5, "horizon": 20}),
-            ("fit, vectors", log, {"rows": 20_000, "columns": 5, "actions": 5, "horizon": 20}),
+            ("fit, vectors", log, {"rows": 5_000, "columns": 5, "actions": 5, "horizon": 20}),
         ):
             described = ", ".join(f"{key} {size:,}" for key, size in usual.items())
             yield name, described, *command(**usual).cells()

@@ -92,9 +92,7 @@ class QEvaluation:
     def _back_up(self, step: int, next_values: Floats) -> Floats:
         rows, regression = self.model.at(step)
         later = self.discount * next_values[self.model.rows.next_state[rows]]
-        q = regression.fit(self.model.reward[rows] + later)
-        values: Floats = np.einsum("sa,sa->s", self.policy(step), q)
-        return values
+        return regression.values(self.policy(step), self.model.reward[rows] + later)
 
     def at(self, step: int) -> StepFit:
         (rows, regression), model = self.model.at(step), self.model

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from torch_offrl.estimators.groups import crossed, rows_by, totals
 from torch_offrl.estimators.kernel import Features
@@ -55,25 +56,22 @@ class Regression(ABC):
     def left_out(self, targets: Floats, fitted: Floats) -> Floats:
         """[N] each row's residual in a fit without it or its unit, given its `fitted` Q."""
 
+    def values(self, policy: Floats, targets: Floats) -> Floats:
+        """[S] the mean of the fitted Q under a `policy` [S, A]."""
+        found: Floats = np.einsum("sa,sa->s", policy, self.fit(targets))
+        return found
+
     def chain(self, policy: Floats, next_state: Ints) -> Maps:
         """One step of a `policy` [S, A]. The rows' `next_state` [N] is S after an ending."""
-
-        def values(later: Floats) -> Floats:
-            found: Floats = np.einsum("sa,sa->s", policy, self.fit(np.append(later, 0)[next_state]))
-            return found
 
         def visits(now: Floats) -> Floats:
             return totals(next_state, self.weights(now[:, None] * policy), len(now) + 1)[:-1]
 
-        return Maps(values, visits)
+        return Maps(lambda later: self.values(policy, np.append(later, 0)[next_state]), visits)
 
     def preconditioners(self, policy: Floats, next_state: Ints, discount: float) -> Maps | None:
         """Roughly, the discounted sums over all steps of that `chain`."""
         return None
-
-    def _pair_sums(self, per_row: Floats) -> Floats:
-        """[S, A] weighted."""
-        return totals(self.pair, self.weight * per_row, math.prod(self.shape)).reshape(self.shape)
 
 
 class Averages(Regression):
@@ -83,6 +81,10 @@ class Averages(Regression):
     def counts(self) -> Ints:
         """[S, A] of rows, whatever their weight."""
         return np.bincount(self.pair, minlength=math.prod(self.shape)).reshape(self.shape)
+
+    def _pair_sums(self, per_row: Floats) -> Floats:
+        """[S, A] weighted."""
+        return totals(self.pair, self.weight * per_row, math.prod(self.shape)).reshape(self.shape)
 
     @cached_property
     def _shares(self) -> tuple[Floats, Floats]:
@@ -95,7 +97,8 @@ class Averages(Regression):
         sums, (of_pair, of_state) = self._pair_sums(targets), self._shares
         by_state = np.einsum("sa->s", sums)
         usual = np.where(of_state > 0, by_state * of_state, by_state.sum() / self._total_weight)
-        return sums * of_pair + usual[:, None] * (of_pair == 0)
+        q: Floats = sums * of_pair + usual[:, None] * (of_pair == 0)
+        return q
 
     def weights(self, visits: Floats) -> Floats:
         own, unseen = self._parts(visits)
@@ -111,8 +114,6 @@ class Averages(Regression):
 
     def chain(self, policy: Floats, next_state: Ints) -> Maps:
         """A sparse matrix of the rows that the policy relies on, and one row for unseen states."""
-        from scipy.sparse import csr_array
-
         (own, unseen), states = self._parts(policy), len(policy)
         used = np.flatnonzero((own != 0) & (next_state < states))
         places = self.state[used].astype(np.int32), next_state[used].astype(np.int32)
@@ -176,10 +177,17 @@ class KernelRidge(Regression):
         common = ridge * (eye - ridge * self._own).sum(0)
         self._shared = ridge**2 * np.linalg.inv(common + shared_ridge * eye)
 
-    def fit(self, targets: Floats) -> Floats:
+    def fit(self, targets: Floats, actions: Ints | slice = slice(None)) -> Floats:
         level = self.weight @ targets / self._total_weight  # taken out, since the rest is float32
-        q: Floats = (self.features @ self.coefficients(targets - level).T).astype(float) + level
+        slopes = self.coefficients(targets - level)[actions]
+        q: Floats = (self.features @ slopes.T).astype(float) + level
         return q
+
+    def values(self, policy: Floats, targets: Floats) -> Floats:
+        """Only the policy's own actions are predicted, since there is a policy for each action."""
+        used = np.flatnonzero(np.einsum("sa->a", policy))
+        found: Floats = np.einsum("sa,sa->s", policy[:, used], self.fit(targets, used))
+        return found
 
     def weights(self, visits: Floats) -> Floats:
         return self.balancing(visits.T.astype(np.float32) @ self.features, float(visits.sum()))
@@ -193,8 +201,15 @@ class KernelRidge(Regression):
 
     def coefficients(self, targets: Floats) -> Features:
         """[A, d] for `targets` [N] whose mean is 0."""
-        moments = self._pair_sums(targets).T.astype(np.float32) @ self.features
+        rows, starts = self._by_action
+        sums = (self.weight * targets)[rows].astype(np.float32), self.state[rows], starts
+        moments = csr_array(sums, self.shape[::-1]) @ self.features
         return self._from_moments(moments[..., None])[..., 0]
+
+    @cached_property
+    def _by_action(self) -> tuple[Ints, Ints]:
+        """The rows [N] in order of action, and where each action's begin [A + 1]."""
+        return np.concatenate(self._groups), np.cumsum([0, *map(len, self._groups)])
 
     def _from_moments(self, moments: Features) -> Features:
         """[A, d, m] the coefficients for m sets of targets."""
