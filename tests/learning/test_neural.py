@@ -263,6 +263,13 @@ def test_only_a_long_log_is_cloned_from_its_better_rows(episodes, expected):
     assert fitted(log, offrl.Support(beta=1e6)).predict([[-0.8]])["action"].item() == expected
 
 
+def test_the_verdict_is_about_the_same_clone_although_its_halves_are_short():
+    """Cloning the better rows is optimal here, and cloning all of them gains nothing."""
+    log, columns = line_log(5000, usual=0.55), {"numeric": ["state_0"]}
+    keys = {"learner": SMALL, "penalty": offrl.Support(beta=1e6), "discount": 0.5}
+    assert offrl.fit(log, columns=columns, **keys).verdict.gain > 0.7
+
+
 def test_a_network_gives_the_same_with_and_without_gradients():
     network = TINY.begin_fit(looks(5, seeds=2), offrl.Support(beta=1)).rule().q
     inputs = torch.randn(2, 9, network.weight(0).shape[1], generator=torch.manual_seed(0))

@@ -77,6 +77,10 @@ class Learner(Choice, ABC):
         """Itself and its penalty, with any defaults that suit a user's log filled in."""
         return self, penalty
 
+    def for_halves(self, data: Dataset, penalty: Penalty) -> Self:
+        """What does on the two halves of one log, side by side, as this does on all its `data`."""
+        return self
+
     def wants_labels(self) -> bool:
         """Whether a log's states are to be read as labels, even if they look like numbers."""
         return self.is_table

@@ -11,11 +11,13 @@ from tqdm import tqdm
 
 from torch_offrl.algorithms.adam import Adam, as_one_vector
 from torch_offrl.checkpoints import Checkpoint
+from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.folds import split_episodes
 from torch_offrl.data.minibatches import Batch, Replay, at_action
 from torch_offrl.models.actions import alone, basis_size, closeness
 from torch_offrl.models.network import Architecture, Network, remembering
 from torch_offrl.models.scaling import Scaling
+from torch_offrl.penalties.base import Penalty
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import stream
 from torch_offrl.settings import Count, NonNegative, Positive, Probability
@@ -66,6 +68,10 @@ class Training(Architecture):
         return self.model_copy(
             update={"gradient_steps": math.ceil(steps), "batch_size": math.ceil(size)}
         )
+
+    def for_halves(self, data: Dataset, penalty: Penalty) -> Self:
+        """As many steps and passes, at the cost of one fit."""
+        return self.cheaper(data.problem, of_steps=1, of_batch=0.5)
 
     def training_numbers(self, problem: Problem, networks: int) -> int:
         """About how many float64s it takes to train and apply that many `networks`."""

@@ -11,7 +11,6 @@ import numpy as np
 from torch_offrl.algorithms.base import Learner
 from torch_offrl.algorithms.fits import Estimate
 from torch_offrl.algorithms.rules import Rule
-from torch_offrl.algorithms.trainer import Training
 from torch_offrl.applied import encoding
 from torch_offrl.applied.comparison import MAX_UNTRIED, Comparison, episodes_or_decisions
 from torch_offrl.applied.evidence import balanced
@@ -168,8 +167,7 @@ class Judge:
         """
         seeds = stream("refits", self.seed).integers(2**31, size=2).tolist()
         halves = encoding.in_parts(data.rows(), balanced(self.log), self._part, self.problem, seeds)
-        if isinstance(learner, Training):  # as many steps and passes, at the cost of one fit
-            learner = learner.cheaper(self.problem, of_steps=1, of_batch=0.5)
+        learner = learner.for_halves(data, penalty)
         try:
             fit = learner.begin_fit(moved(halves, data.problem.device), penalty.settled(beta))
             first, second = _tables(watch(fit, fit.length), self.problem)

@@ -1,5 +1,7 @@
 """`learner=neural`: fit the log's coverage, choose the penalty's weight, and fit the values."""
 
+from typing import Self
+
 import torch
 from torch import Tensor
 
@@ -86,6 +88,11 @@ class Neural(Training, Learner):
             iteration = NetworkIteration(rule, next_policy)
         trainer = Trainer(iteration, replay, scaling, self._training(problem))
         return TrainingFit(data, rule, trainer, rule.betas, target)
+
+    def for_halves(self, data: Dataset, penalty: Penalty) -> Self:
+        """They get the whole log's beta, which suits only a clone that is as sharp."""
+        sharpness = self._sharpness(data.replay(self.pools(data.problem), "learning"), penalty)
+        return super().for_halves(data, penalty).model_copy(update={"sharpness": float(sharpness)})
 
     def _sharpness(self, replay: Replay, penalty: Penalty) -> Tensor:
         """[D] weights of sharpness s leave about exp(-s^2) of the rows, and a clone needs many."""
