@@ -2,9 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import pytest
 
 import torch_offrl as offrl
+from torch_offrl.logs.columns import Columns
+from torch_offrl.logs.formats import text
 
 
 def log_with(worth, rng, rows=12_000):
@@ -31,3 +34,17 @@ def test_beta_chosen_on_one_step_is_as_good_as_on_the_whole_log(timing, monkeypa
     monkeypatch.setattr("torch_offrl.selection.subsample.LARGE", 0)
     monkeypatch.setattr("torch_offrl.selection.subsample.MOST_PAIRS", 1000)
     assert earned() > whole - 0.03 > timid + 0.1
+
+
+def test_cells_are_read_alike_in_every_block_of_a_long_file(tmp_path, monkeypatch):
+    """The last row shows that states are not all plain numbers, nor rewards all whole ones."""
+    options = pyarrow.csv.ReadOptions
+    monkeypatch.setattr(pyarrow.csv, "ReadOptions", lambda **k: options(**k | {"block_size": 64}))
+    for last, reward in (("007", "2"), ("007", "2.5"), ("3000000000", "3000000000")):
+        (path := tmp_path / "log.csv").write_text(
+            "state,action,reward\n" + "7,1,1\n" * 100 + f"{last},0,{reward}\n"
+        )
+        raw = text.read(path, Columns())
+        assert raw.table["state"].tolist() == ["7"] * 100 + [last]
+        assert raw.numbers("reward").tolist() == [1] * 100 + [float(reward)]
+        assert raw.table["action"].tolist() == [1] * 100 + [0]

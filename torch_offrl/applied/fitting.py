@@ -142,6 +142,7 @@ class Fitting:
                 if isinstance(trained.rule, SingleAction):
                     verdict = verdict.model_copy(update={"about": ABOUT_A_SINGLE_ACTION})
                 bound = judge.lower_bound(taken.value, taken.among)
+                del judge  # its models of a long log are large, and packing needs room too
         except NoVerdict as reason:
             verdict = Verdict(reasons=[str(reason)]) if self.settings.verdict else None
         self._note(trained, choice)
