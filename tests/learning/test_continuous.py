@@ -24,7 +24,7 @@ def dose(scaled):
     return (LOW + HIGH) / 2 + (HIGH - LOW) / 2 * scaled
 
 
-def doses(logger, episodes=300, steps=4, seeds=(0,), noise=0.05):
+def doses(logger, episodes=300, steps=4, seeds=(0,), noise=0.05, can_terminate=False):
     """The best dose in state x is `dose(x / 2)`. `logger` gives actions in [-1, 1]."""
     logs = []
     for seed in seeds:
@@ -39,6 +39,7 @@ def doses(logger, episodes=300, steps=4, seeds=(0,), noise=0.05):
     problem = offrl.Problem(
         available=torch.ones(1, 1, dtype=torch.bool),
         reward_range=(-3, 1),
+        can_terminate=can_terminate,
         observations=torch.zeros(1, 1),
         action_range=torch.tensor([[LOW], [HIGH]]).double(),
         **({"horizon": 1} if steps == 1 else {"horizon": None, "discount": 0.5}),
@@ -220,9 +221,10 @@ def random_networks(learner, data, replay, scaling, seed):
     return networks
 
 
+@pytest.mark.parametrize("can_terminate", [False, True])
 @pytest.mark.parametrize("kind", [offrl.TD3BC, offrl.ReBRAC, offrl.SACN])
-def test_each_backup_and_loss_equals_its_definition(kind):
-    data, learner = doses(anything, 5), kind(hidden=4)
+def test_each_backup_and_loss_equals_its_definition(kind, can_terminate):
+    data, learner = doses(anything, 5, can_terminate=can_terminate), kind(hidden=4)
     replay = data.replay(True, "test")
     scaling = Scaling(replay, True)
     online, target = (random_networks(learner, data, replay, scaling, seed) for seed in (0, 1))
@@ -250,6 +252,7 @@ def test_each_backup_and_loss_equals_its_definition(kind):
         rewards, deviation = data.rows().reward_sum, scaling.deviation.item()
         true_q = rewards.mean() / (1 - 0.5) + deviation * q(online, batch.state, now)
         if kind is offrl.TD3BC:
+            true_q -= 0 if can_terminate else rewards.mean() / (1 - 0.5)
             loss += (now - logged) ** 2 - 2.5 * true_q[0] / np.abs(true_q[0]).mean()
         else:
             value -= learner.critic_weight * rewards.std() / deviation * (later - logged_next) ** 2

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch_offrl.algorithms.network_algorithm import ActorCritic, Builder
 from torch_offrl.algorithms.trainer import Networks
 from torch_offrl.data.minibatches import Batch
-from torch_offrl.settings import NonNegative
+from torch_offrl.settings import Count, NonNegative
 
 
 class TwinCritics(ActorCritic, ABC):
@@ -35,7 +35,9 @@ class TwinCritics(ActorCritic, ABC):
     def loss(self, networks: Networks, target: Networks, batch: Batch, y: Tensor) -> Tensor:
         q, action = networks.q(batch.state), networks.actor(batch.state)
         critic_loss = (batch.taken(q) - y[:, None]).square().sum(1)
-        value = q.detach()(action) - networks.zero(batch.step)[:, None]
+        value = q.detach()(action)
+        if "zero" in networks:
+            value = value - networks.zero(batch.step)[:, None]
         return critic_loss + self.actor_loss(value, (action - batch.action).square())
 
     @abstractmethod
@@ -44,10 +46,20 @@ class TwinCritics(ActorCritic, ABC):
 
 
 class TD3BC(TwinCritics):
-    """The actor ascends `alpha` Q / mean |Q|, less its squared distance from the logged action."""
+    """The actor ascends `alpha` Q / mean |Q|, less its squared distance from the logged action.
+
+    Where no episode ends early, rewards are centered, or their mean alone would set the weight.
+    """
 
     name = "td3_bc"
     alpha: NonNegative = 2.5
+    multi_step: Count = 3  # longer runs add up the critics' errors, which the actor then follows
+
+    def networks(self, build: Builder) -> dict[str, nn.Module]:
+        networks = super().networks(build)
+        if not build.data.problem.can_terminate:
+            del networks["zero"]
+        return networks
 
     def actor_loss(self, value: Tensor, distances: Tensor) -> Tensor:
         return distances.mean(-1) - self.alpha * relative(value[:, 0])
