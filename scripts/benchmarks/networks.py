@@ -57,15 +57,21 @@ def products():
         torch.mm(square, square)
     most = 20 * 2 * 1024**3 / (time.process_time() - start)
     for seeds, width in ((1, 64), (10, 64), (10, 256)):
-        learner = offrl.CQL(hidden=(width, width), gradient_steps=80)
+        learner = offrl.CQL(hidden=(width, width), gradient_steps=160)
         data = offrl.sample(offrl.Job(instance=offrl.instances.Pendulum(), seeds=seeds))
-        fitted = learner.begin_fit(data, learner.penalty_for(None))
+        plain, profiled = (learner.begin_fit(data, learner.penalty_for(None)) for _ in range(2))
+        seconds, _ = training_seconds(plain)  # the profiler slows all but the products
         with torch.profiler.profile(with_flops=True) as profile:
-            start, wall = time.process_time(), time.perf_counter()
-            list(fitted.drafts())
-            seconds, wall = time.process_time() - start, time.perf_counter() - wall
+            busy, wall = training_seconds(profiled)
         events = [e for e in profile.key_averages() if e.key in ("aten::bmm", "aten::baddbmm")]
-        share = sum(e.self_cpu_time_total for e in events) / 1e6 / wall
-        rate = sum(e.flops for e in events) / (share * seconds)
+        in_products = sum(e.self_cpu_time_total for e in events) / 1e6 * busy / wall
+        share, rate = in_products / seconds, sum(e.flops for e in events) / in_products
         shown = f"{share:.0%}", f"{rate / 1e9:.0f}", f"{rate / most:.0%}"
         yield f"`cql`, {seeds} x {width} units", *shown
+
+
+def training_seconds(fit):
+    """Of CPU time, and of wall time."""
+    start, wall = time.process_time(), time.perf_counter()
+    list(fit.drafts())
+    return time.process_time() - start, time.perf_counter() - wall
