@@ -145,7 +145,7 @@ def test_the_command_line_narrows_an_experiment():
     }
 
 
-def test_the_hash_follows_what_affects_results(tmp_path, random_arrays):
+def test_the_hash_follows_what_affects_results(tmp_path, random_arrays, monkeypatch):
     def name(line):
         return plan(line).jobs[0].name
 
@@ -153,8 +153,11 @@ def test_the_hash_follows_what_affects_results(tmp_path, random_arrays):
         "out=x threads=2 device=cpu behavior=habit data.size=3e2 penalty.beta=[auto] target=optimal"
     )
     assert name("") == name(same) == name("penalty=shrinkage")
-    # Stored runs are found by this name, so it must never change.
-    assert name("penalty=elliptical") == "random_tabular-tabular-elliptical-1c6abe5b8a"
+    # Stored runs are found by this name, so only a new revision may change it.
+    stored = "random_tabular-tabular-elliptical-1c6abe5b8a"
+    assert name("penalty=elliptical") != stored
+    monkeypatch.setattr("torch_offrl.Tabular.revision", 1)
+    assert name("penalty=elliptical") == stored
     changes = ["", "seeds=6", "first_seed=1", "instance.seed=1", "behavior.seed=1", "data.size=9"]
     assert len({name(change) for change in changes}) == len(changes)
     path, names = tmp_path / "naïve[1]=x,y.npz", set()
