@@ -82,7 +82,10 @@ def test_a_report_that_was_stopped_halfway_is_still_its_own(offrl, monkeypatch):
 
 
 @pytest.mark.parametrize("release", [1, 2])
-def test_an_earlier_releases_folder_resumes_and_keeps_its_report(offrl, cases, release):
+def test_an_earlier_releases_folder_resumes_and_keeps_its_report(
+    offrl, cases, release, monkeypatch
+):
+    monkeypatch.setattr("torch_offrl.Tabular.revision", 1)  # no other reuses a stored job
     shutil.copytree(cases / f"formats/reported_by_release_{release}", "out")
     with Path("out/summary.csv").open("a") as file:
         file.write("my note")
