@@ -32,6 +32,7 @@ def test_the_stored_rows_are_of_the_suite_and_of_the_learners_as_they_are(suite)
     rows = leaderboard.stored_rows()
     assert rows.loc[~in_suite(rows, suite), ["family", "entrant"]].drop_duplicates().empty
     assert not rows.duplicated([*leaderboard.RUN, *leaderboard.METHOD]).any()
+    assert missing(rows, suite).query("seeds == 0").empty
 
 
 @pytest.mark.usefixtures("no_figures")
