@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 
 def choose(
-    betas: Tensor, values: Tensor, bonuses: Tensor, rounding: float
+    betas: Tensor, values: Tensor, bonuses: Tensor | float = 0, rounding: float = 0
 ) -> tuple[Tensor, Tensor]:
     """The best [D] of the rising `betas` [D, K], and the merit [D, K] of each.
 

@@ -66,7 +66,7 @@ def held_out_beta(data: Dataset, replay: Replay, rule: PenalizedNetwork, keys: T
     errors = _widened(torch.unflatten(errors, 0, (-1, 2)).mean(1) / math.sqrt(2), values)
     # A bold policy's value is the least certain, so it would often win by chance alone.
     assured = values.mean(1) - margin * errors.nan_to_num(0)
-    return choose(betas, assured, torch.zeros_like(assured), rounding=0)[0]
+    return choose(betas, assured)[0]
 
 
 def simplest(gains: Tensor, errors: Tensor) -> int:
