@@ -80,7 +80,8 @@ class Job(Settings):
         instance: The problem. On the command line it is `random_tabular` by default.
         behavior: Who collects the data. By default the instance's usual behavior.
         data: How much data there is.
-        learner: By default `tabular` wherever all states and actions can be listed.
+        learner: By default `neural` where states are vectors to generalize over, `linear` on `lqr`,
+            and otherwise `tabular`.
         penalty: What makes the learner pessimistic.
         task: `control`, or `evaluation` of the `target`. The default is evaluation on an instance
             where all policies are alike.

@@ -26,17 +26,19 @@ class Grid(NamedTuple):
 class Instance(Choice):
     """The parameters of one problem of a family, and the data that usually goes with it.
 
-    A lower bound has a `form_key`: the key whose values 0 and 1 give its two forms.
+    A lower bound has a `form_key`: the key whose values 0 and 1 give its two forms. An instance
+    `shows_vectors` if a log meets few of its states, so that a learner must generalize.
     """
 
     usual_behavior: ClassVar[Behavior] = Native()
     usual_size: ClassVar[int] = 1000
     usual_task: ClassVar[str] = "control"
     form_key: ClassVar[str | None] = None
+    shows_vectors: ClassVar[bool] = False
 
     def usual_learner(self) -> Learner:
         """For a job that names none."""
-        return Tabular()
+        return Neural() if self.shows_vectors else Tabular()
 
     def default_behavior(self) -> Behavior:
         """The `usual_behavior`, unless that depends on the parameters."""
@@ -116,12 +118,10 @@ class ControlInstance(TimedInstance, ABC):
 
     usual_behavior: ClassVar[Behavior] = EpsilonOptimal(epsilon=0.55)
     usual_size = 100
+    shows_vectors = True
     horizon: Horizon | None = None
     discount: Discount | None = 0.9
     time_limit: Horizon | None = None
-
-    def usual_learner(self) -> Learner:
-        return Neural() if getattr(self, "actions", None) == "continuous" else Tabular()
 
 
 def solving_numbers(states: int, actions: int, horizon: int | None) -> int:

@@ -31,6 +31,7 @@ class NonlinearBandit(MDPInstance):
     name = "nonlinear_bandit"
     usual_behavior = EpsilonOptimal(epsilon=0.5)
     usual_size = 5000
+    shows_vectors = True
     reward: Literal["cosine", "exponential", "quadratic"] = "cosine"
     states: Count = 50_000
     actions: Count = 10
