@@ -49,6 +49,29 @@ class Screen(Corridor):
     observation_space = Box(0, 255, (4, 4, 3), np.uint8)
 
 
+class Doors(gymnasium.Env):
+    """Door a pays a. In room s the door 2 - s is locked, and trying it is an error."""
+
+    action_space = Discrete(3)
+
+    def __init__(self, vectors=False, hidden=False):
+        self.vectors, self.hidden = vectors, hidden
+        self.observation_space = Box(0, 2, (1,), float) if vectors else Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        room = self.np_random.integers(2)
+        self.mask, shown = (np.arange(3) != 2 - room).astype(np.int8), room * (not self.hidden)
+        seen = shown + self.np_random.random(1) / 2 if self.vectors else shown
+        return seen, {"action_mask": self.mask}
+
+    def step(self, action):
+        assert self.mask[action]
+        seen, info = self.reset()
+        return seen, action, False, False, info
+
+
+gymnasium.register("Doors-v0", Doors, max_episode_steps=4)
 gymnasium.register("Bets-v0", Bets, max_episode_steps=4)
 gymnasium.register("Corridor-v0", Corridor, max_episode_steps=20)
 gymnasium.register("Screen-v0", Screen)
@@ -65,5 +88,5 @@ def worlds(offrl, no_figures, tmp_path, monkeypatch):
     monkeypatch.setenv("OFFRL_CACHE", str(tmp_path / "cache"))
     yield
     sys.modules.pop("worlds", None)
-    for name in ("Bets-v0", "Corridor-v0", "Screen-v0"):
+    for name in ("Bets-v0", "Corridor-v0", "Doors-v0", "Screen-v0"):
         gymnasium.registry.pop(name, None)

@@ -34,7 +34,7 @@ def test_episodes_side_by_side_are_those_of_a_plain_loop(monkeypatch):
             later, reward, ended, cut, _ = plain.step(action := int(state[2] > 0))
             rows.append([episode, *state, action, reward, *later, ended, cut and not ended])
             state = later
-    np.testing.assert_array_equal(np.column_stack([log.episode, *log[2:]]), rows)
+    np.testing.assert_array_equal(np.column_stack([log.episode, *log[2:8]]), rows)
     assert log.terminated.any()
     assert log.truncated.any()
 
@@ -94,6 +94,52 @@ def test_your_own_policy_collects_the_log(offrl):
     assert offrl(f"sample --out log.csv {BETS} behavior=given behavior.path=logger.py:act")[0] == 0
     log = pd.read_csv("log.csv")
     np.testing.assert_array_equal(log["action"], log["state_1"] > 0)
+
+
+@pytest.mark.parametrize("vectors", [False, True])
+def test_no_logger_or_policy_takes_a_masked_action(vectors):
+    doors = Gymnasium(id="worlds:Doors-v0", kwargs={"vectors": vectors}, horizon=4, rollouts=100)
+    best = pytest.approx(4 * 1.5, abs=4 / math.sqrt(100))  # of a return whose deviation is 1
+    log = torch_offrl.write_log(doors, "log.csv")
+    room = log["state_0" if vectors else "state"].astype(int)
+    assert list(log["available"]) == [("0|1", "0|2")[s] for s in room]
+    assert (log["action"] == 0).mean() == pytest.approx(0.5, abs=2 / math.sqrt(len(log)))
+
+    learner = torch_offrl.Linear() if vectors else torch_offrl.Tabular()
+    method = {"learner": learner, "penalty": torch_offrl.NoPenalty()}
+    for data in (torch_offrl.Data(), torch_offrl.Data(path="log.csv")):
+        job = torch_offrl.Job(instance=doors, data=data, seeds=1, **method)
+        assert (torch_offrl.sample(job).problem.available.sum(1) == 2).double().mean() > 0.75
+        assert torch_offrl.run(job)["value"].item() == best
+    policy = torch_offrl.fit("log.csv", horizon=4, verdict=False, **method)
+    assert torch_offrl.score(policy, doors).value == best
+    assert torch_offrl.rollout(policy, doors.id, kwargs=doors.kwargs).estimate == best
+
+    stubborn = torch_offrl.Job(instance=doors, behavior=torch_offrl.Given(function=lambda _: 2))
+    taken = torch_offrl.write_log(stubborn, "stubborn.csv").groupby("available")["action"]
+    assert taken.agg(set).to_dict() == {"0|1": {0, 1}, "0|2": {2}}
+
+
+def test_an_agent_trains_within_the_masks(monkeypatch):
+    monkeypatch.setattr(trained, "STEPS_PER_COPY", 16)
+    assert 0 < mean_return(Gymnasium(id="worlds:Doors-v0"), steps=256) <= 8
+
+
+def test_masks_must_follow_from_the_observation():
+    doors = Gymnasium(id="worlds:Doors-v0", kwargs={"hidden": True})
+    with pytest.raises(torch_offrl.InputError, match="must determine it"):
+        torch_offrl.sample(torch_offrl.Job(instance=doors))
+
+
+def test_a_table_has_the_masks_that_playing_shows():
+    taxi, rng = Gymnasium(), np.random.default_rng(0)
+    played = taxi.environment()
+    log = played.play(lambda seen, *_: played.uniform(rng, len(seen)), 10, rng)
+    np.testing.assert_array_equal(taxi.build().problem.available[log.state], log.mask)
+    assert Gymnasium(masks=False).build().problem.available.all()
+    # A job that was stored before masks were read has no such key, so it is not taken for this one.
+    assert torch_offrl.Job(instance=taxi).description()["instance.masks"] is True
+    assert Gymnasium(id="CliffWalking-v1").masks is None
 
 
 def write_with_minari(name, environment, **about):

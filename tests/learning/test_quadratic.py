@@ -72,7 +72,9 @@ def test_with_a_horizon_the_values_are_the_mean_returns_of_the_log():
     returns = runner.collector.returns(4000, 0)
     regulator, starts = runner.scorer.regulator, stream("starts").normal(size=(1, 4000, 3))
     act = job.behavior_used.actor(runner.collector.environment, 4000, stream("logger"))
-    lost = regulator.losses(lambda s, h: act(s[0], np.arange(4000), h)[None], starts, stream("w"))
+    lost = regulator.losses(
+        lambda s, h: act(s[0], np.arange(4000), h, None)[None], starts, stream("w")
+    )
     error = np.hypot(returns.std(), lost.std()) / 4000**0.5
     assert abs(regulator.optimal.value - lost.mean() - returns.mean()) < 3 * error
 

@@ -58,6 +58,11 @@ class Rule(nn.Module, ABC):
     def forward(self, states: Tensor, step: Tensor) -> Preference:
         """For N `states`, in the form of `Problem.inputs`, at one `step`."""
 
+    def among(self, states: Tensor, step: Tensor, available: Tensor | None) -> Preference:
+        """The same, unless what it prefers depends on which actions are `available` [N, A]."""
+        found: Preference = self(states, step)
+        return found
+
     def explained(self, states: Tensor, step: Tensor) -> tuple[Preference, dict[str, Tensor]]:
         """Also the `regression` and the `penalty`, if q is their difference after clipping."""
         return self(states, step), {}

@@ -119,8 +119,13 @@ def tabulated(policy: Any, mdp: MDP, whose: str = "your table") -> Tensor:
         fate = "an available one is taken there at random"
         message = f"the policy names an unavailable action in {barred:,} states; {fate}"
         warnings.warn(message, InputWarning, stacklevel=2)
-    table = np.where((table * available).any(-1, keepdims=True), table * available, available)
+    table = within(table, available)
     return torch.from_numpy(table / table.sum(-1, keepdims=True))
+
+
+def within(chances: Floats, available: Flags) -> Floats:
+    """The weights [..., A] of the `available` actions, which are equal where none has a chance."""
+    return np.where((chances * available).any(-1, keepdims=True), chances * available, available)
 
 
 def table_of(policy: Any, problem: Problem, terminal: Tensor | None, whose: str) -> Tensor:

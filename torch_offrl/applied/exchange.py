@@ -87,8 +87,12 @@ class _Answering(Rule):
         self.answer, self.problem = answer_of(policy, problem), problem
 
     def forward(self, states: Tensor, step: Tensor) -> Preference:
-        available = np.ones((len(states), self.problem.actions), bool)
-        found = torch.from_numpy(self.answer(states.numpy(), int(step), available))[None]
+        return self.among(states, step, None)
+
+    def among(self, states: Tensor, step: Tensor, available: Tensor | None) -> Preference:
+        shape = len(states), self.problem.actions
+        offered = np.ones(shape, bool) if available is None else available.numpy()
+        found = torch.from_numpy(self.answer(states.numpy(), int(step), offered))[None]
         if self.problem.is_continuous:
             return Preference.of_action(found)
         return Preference(found, is_greedy=False)

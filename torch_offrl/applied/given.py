@@ -13,7 +13,7 @@ from torch_offrl.errors import InputError
 from torch_offrl.mdp.model import MDP
 from torch_offrl.randomness import Ints, categorical
 from torch_offrl.sampling.behaviors import Behavior
-from torch_offrl.sampling.environments import Actor, Environment
+from torch_offrl.sampling.environments import Actor, Environment, Masks
 from torch_offrl.settings import UserPath
 
 _Table = Annotated[
@@ -47,19 +47,20 @@ class Given(Behavior):
         return tabulated(opened(self._given), mdp, "behavior=given")
 
     def actor(self, environment: Environment, episodes: int, rng: np.random.Generator) -> Actor:
-        from torch_offrl.applied.any_policy import answer_of, opened
+        from torch_offrl.applied.any_policy import answer_of, opened, within
 
         environment.require_numbers_from_0()
         problem = environment.problem()
         answer = answer_of(opened(self._given), problem)
 
-        def act(states: NDArray[Any], episodes: Ints, step: int) -> NDArray[Any]:
+        def act(states: NDArray[Any], _: Ints, step: int, masks: Masks | None) -> NDArray[Any]:
             rows = np.arange(len(states))
             step = step if problem.horizon else 0  # as when it is scored
-            found = answer(states, step, np.ones((len(rows), problem.actions), bool))
-            return (
-                found if problem.is_continuous else categorical(found, rows, rng.random(len(rows)))
-            )
+            available = np.ones((len(rows), problem.actions), bool) if masks is None else masks
+            found: NDArray[Any] = answer(states, step, available)
+            if problem.is_continuous:
+                return found
+            return categorical(within(found, available), rows, rng.random(len(rows)))
 
         return act
 

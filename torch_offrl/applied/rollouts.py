@@ -20,7 +20,7 @@ from torch_offrl.logs.raw_table import RawTable
 from torch_offrl.logs.schema import ACTION_JOINER
 from torch_offrl.logs.states import read_labels, read_vectors
 from torch_offrl.randomness import Ints, categorical, stream
-from torch_offrl.sampling.environments import SIDE_BY_SIDE, Environment
+from torch_offrl.sampling.environments import SIDE_BY_SIDE, Environment, Masks, on_offer
 from torch_offrl.settings import MAX_HORIZON
 
 
@@ -40,9 +40,10 @@ def rollout(
         raise InputError("an interval needs at least 2 episodes")
     played, rng = _AsLogged(policy, environment, kwargs or {}), stream("rollout", seed)
 
-    def act(states: NDArray[Any], _: Ints, step: int) -> NDArray[Any]:
+    def act(states: NDArray[Any], _: Ints, step: int, masks: Masks | None) -> NDArray[Any]:
         rows, steps = np.arange(len(states)), np.full(len(states), step if horizon else 0)
-        found = policy.decide(states, steps, evidence=False)
+        own = None if masks is None else on_offer(masks[:, : len(policy.description.actions)])
+        found = policy.decide(states, steps, own, evidence=False)
         if found.action is not None:
             return found.action
         return categorical(found.probability, rows, rng.random(len(rows)))
@@ -65,6 +66,9 @@ class _AsLogged(Environment):
         self.policy, space = policy, self.action_space
         if (limits := policy.description.action_range) is None:
             self.choices = _actions(policy, space, name)
+            if self.has_masks:  # which may leave only an action that the log did not have
+                every = range(space.start, space.start + space.n)
+                self.choices += [action for action in every if action not in self.choices]
         elif not isinstance(space, spaces.Box) or math.prod(space.shape) != len(limits[0]):
             raise InputError(f"the policy's actions are not those of {name}, which takes {space}")
         _check_observations(policy, self.observation_space, name)
@@ -73,6 +77,10 @@ class _AsLogged(Environment):
         space = self.observation_space
         columns = space_columns("state", _batch(space, list(observations)))
         return read_states(self.policy, columns, isinstance(space, spaces.Dict))
+
+    def masks(self, observations: Sequence[Any], infos: Sequence[Any]) -> Masks | None:
+        masks = super().masks(observations, infos)
+        return None if masks is None else masks[:, np.array(self.choices) - self.action_space.start]
 
     def do(self, action: Any) -> Any:
         return super().do(action) if self.policy.is_continuous else self.choices[action]

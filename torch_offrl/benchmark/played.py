@@ -29,7 +29,7 @@ from torch_offrl.learners.fitted import ValueLearner
 from torch_offrl.problem import Problem, policy_average
 from torch_offrl.randomness import Floats, Ints, categorical, stream
 from torch_offrl.sampling.behaviors import Behavior
-from torch_offrl.sampling.environments import Environment, uniform_value
+from torch_offrl.sampling.environments import Environment, Masks, on_offer, uniform_value
 from torch_offrl.sampling.samplers import NUMBERS_PER_ROW
 from torch_offrl.sampling.trained import Trained
 
@@ -144,17 +144,26 @@ class Player(EnvironmentCollector):
             self._logs[size, seed] = play(self.environment, behavior, size, seed)
         return self._logs[size, seed]
 
+    def _told(self, logs: Sequence[Transitions]) -> Problem:
+        """With the masks of labelled states. Those of vectors come as the states are numbered."""
+        problem = self.told(logs)
+        if not self.environment.labels or logs[0].mask is None:
+            return problem
+        available = Transitions.join(logs).available(problem.states, problem.actions)
+        return replace(problem, available=torch.from_numpy(available))
+
     def collect(self, size: int, seeds: Sequence[int]) -> Dataset:
         logs = [self.log(size, seed) for seed in seeds]
-        return as_dataset(self.told(logs), logs, seeds, size)
+        return as_dataset(self._told(logs), logs, seeds, size)
 
     def batches(self, size: int, seeds: Sequence[int]) -> list[Sequence[int]]:
         """Seeds are fitted together only if each alone would be told the same."""
         self._logs.clear()
         alike: dict[object, list[int]] = {}
         for seed in seeds:
-            told = self.told([self.log(size, seed)])
-            alike.setdefault((told.reward_range, told.can_terminate), []).append(seed)
+            told = self._told([self.log(size, seed)])
+            key = told.reward_range, told.can_terminate, told.available.numpy().tobytes()
+            alike.setdefault(key, []).append(seed)
         # Each dataset has a value in the states of all, so tables grow as their number squared.
         rows = max(len(log.step) for log in self._logs.values())
         cells = rows * self.problem.actions * self.job.learner.fit_count(told, self.job.penalty)
@@ -173,7 +182,7 @@ class LogReader(EnvironmentCollector):
 
     def __init__(self, instance: Gymnasium | LQR, job: Job) -> None:
         # The readers are slow to load, and few jobs have a log.
-        from torch_offrl.sampling.recorded import instance_rows, read_for
+        from torch_offrl.sampling.recorded import instance_rows, logged_available, read_for
 
         super().__init__(instance, job)
         self.environment.require_numbers_from_0()
@@ -185,6 +194,8 @@ class LogReader(EnvironmentCollector):
             seen = torch.from_numpy(log.states.astype(float))
             self._problem = replace(self._problem, observations=seen, available=available)
         self._rows = instance_rows(log, self._problem)
+        if getattr(instance, "masks", None) is not False:
+            self._problem = replace(self._problem, available=logged_available(log, self._problem))
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -292,25 +303,29 @@ class _Policy:
         self.problem, self.rules, self.shape, self.place = problem, rules, shape, place
 
     @torch.no_grad()
-    def decide(self, states: NDArray[Any], step: int) -> tuple[Tensor, Preference]:
+    def decide(
+        self, states: NDArray[Any], step: int, masks: Masks | None
+    ) -> tuple[Tensor, Preference]:
         """The chances [N, A] of the actions, and the preference that they come from."""
         problem, step = self.problem, step if self.problem.horizon else 0
         inputs, now = (torch.as_tensor(x, device=problem.device) for x in (states, step))
-        found: Preference = self.rules.get(step, self.rules[0])(inputs, now)
+        offered = np.ones((len(states), problem.actions), bool) if masks is None else masks
+        available = torch.as_tensor(offered, device=problem.device)
+        found = self.rules.get(step, self.rules[0]).among(inputs, now, available)
         own: dict[str, Any] = {
             name: x.reshape(*self.shape, len(states), -1)[self.place]
             for name in ("score", "q", "action")
             if (x := getattr(found, name)) is not None
         }
-        found, available = found._replace(**own), problem.available[:1].expand(len(states), -1)
+        found = found._replace(**own)
         return found.policy(available, problem.reward_scale), found
 
     def measured(self, environment: Environment, rollouts: int, seed: int) -> list[float]:
         """The mean return and its error, the discounted return, and what the rule expected."""
         rng = stream("scoring", seed)
 
-        def act(states: NDArray[Any], episodes: Ints, step: int) -> NDArray[Any]:
-            chances, found = self.decide(states, step)
+        def act(states: NDArray[Any], _: Ints, step: int, masks: Masks | None) -> NDArray[Any]:
+            chances, found = self.decide(states, step, masks)
             if not chances.isfinite().all():
                 raise FloatingPointError
             if found.action is not None:
@@ -322,7 +337,8 @@ class _Policy:
             log = environment.play(act, rollouts, rng)
         except FloatingPointError:  # the fit has diverged where its log did not show that
             return [math.nan] * 4
-        returns, (chances, first) = log.returns(), self.decide(log.state[log.step == 0], 0)
+        returns, starts = log.returns(), log.select(log.step == 0)
+        chances, first = self.decide(starts.state, 0, on_offer(starts.mask))
         q = torch.nan if first.q is None else first.q.where(chances > 0, 0)
         return [
             returns.mean(),

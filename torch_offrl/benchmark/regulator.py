@@ -119,7 +119,9 @@ class RegulatorScorer(RolloutScorer):
         if job.data.path:
             return math.nan
         actor = job.behavior_used.actor(self.environment, self.rollouts, stream("logger", seed))
-        lost = self._lost(lambda s, h: actor(s[0], episodes, h)[None], 1, seed, self.rollouts)[0]
+        lost, _ = self._lost(
+            lambda s, h: actor(s[0], episodes, h, None)[None], 1, seed, self.rollouts
+        )
         return self.regulator.optimal.value - float(lost[0])
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from torch_offrl.data.episodes import Episodes
 from torch_offrl.data.sparse_counts import SparseCounts
+from torch_offrl.errors import InputError
 from torch_offrl.problem import Problem
 from torch_offrl.randomness import Floats, Ints
 
@@ -21,6 +22,8 @@ class Transitions(NamedTuple):
         state, next_state: Observations [N, k], or state numbers.
         action: Numbers, or [N, m] where actions are continuous.
         truncated: Whether the episode was cut off here, although it would have gone on.
+        mask, next_mask: [N, A] the actions on offer in the two states, if the environment says.
+            A row that offers none says nothing.
     """
 
     episode: Ints
@@ -31,19 +34,38 @@ class Transitions(NamedTuple):
     next_state: NDArray[Any]
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
+    mask: NDArray[np.bool_] | None = None
+    next_mask: NDArray[np.bool_] | None = None
 
     @classmethod
     def join(cls, parts: Iterable["Transitions"]) -> "Transitions":
         """All their rows, episode after episode."""
-        log = cls._make(map(np.concatenate, zip(*parts, strict=True)))
+        columns = zip(*parts, strict=True)
+        log = cls._make(None if c[0] is None else np.concatenate(c) for c in columns)
         return log.select(np.lexsort((log.step, log.episode)))
 
     def select(self, which: NDArray[Any] | slice) -> "Transitions":
-        return Transitions._make(column[which] for column in self)
+        return Transitions._make(None if column is None else column[which] for column in self)
 
     def returns(self, discount: float = 1.0) -> Floats:
         """[episodes]"""
         return np.bincount(self.episode, self.reward * discount**self.step).astype(float)
+
+    def available(self, states: int, actions: int) -> NDArray[np.bool_]:
+        """[S, A] from the masks of numbered states. One without a mask offers every action."""
+        table = np.ones((states, actions), bool)
+        if self.mask is None or self.next_mask is None:
+            return table
+        masks = np.concatenate([self.mask, self.next_mask[~self.terminated]])
+        state = np.concatenate([self.state, self.next_state[~self.terminated]])
+        state, masks = state[masks.any(1)], masks[masks.any(1)]
+        table[state] = masks
+        if (table[state] != masks).any():
+            raise InputError(
+                "the action_mask differs between two equal observations, which must determine it; "
+                "add it to the observation, or set instance.masks=false"
+            )
+        return table
 
 
 def as_dataset(
@@ -54,11 +76,14 @@ def as_dataset(
     If the `problem` has observations, they are replaced by those of the logs. No two logs share a
     state then, so that each dataset's states keep their order whatever the others hold.
     """
-    parts, seen = [], list[Floats]()
+    parts, seen, offered = [], list[Floats](), []
     for number, log in enumerate(logs):
         state, later = log.state, log.next_state
         if problem.observations is not None:
             distinct, places = _distinct(np.concatenate([state, later]))
+            state, later = np.split(places, 2)
+            numbered = log._replace(state=state, next_state=later)
+            offered.append(numbered.available(len(distinct), problem.actions))
             state, later = np.split(places + sum(map(len, seen)), 2)
             seen.append(distinct)
         rows = Episodes(
@@ -75,8 +100,7 @@ def as_dataset(
         )
         parts.append(rows)
     if seen:
-        table = torch.from_numpy(np.concatenate(seen))
-        available = problem.available[:1].repeat(len(table), 1)
+        table, available = (torch.from_numpy(np.concatenate(x)) for x in (seen, offered))
         problem = replace(problem, observations=table, available=available)
     return SparseCounts.of(problem, seeds, size, parts)
 

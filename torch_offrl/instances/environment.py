@@ -1,14 +1,14 @@
 """Gymnasium's environments. One with a transition table is solved, and any other is played."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from pydantic import Field, model_validator
 
 from torch_offrl.algorithms.base import Learner
-from torch_offrl.errors import InputError
+from torch_offrl.errors import InputError, users_code
 from torch_offrl.instances.base import Grid, TimedInstance, solving_numbers
 from torch_offrl.learners.fitted import Tabular
 from torch_offrl.learners.neural import Neural
@@ -17,12 +17,26 @@ from torch_offrl.mdp.model import MDP
 from torch_offrl.mdp.solver import optimal_values
 from torch_offrl.problem import Problem
 from torch_offrl.sampling.behaviors import Behavior, EpsilonOptimal, Uniform
-from torch_offrl.sampling.environments import Environment, make_environment, recorded_in
+from torch_offrl.sampling.environments import (
+    Environment,
+    gives_masks,
+    make_environment,
+    on_offer,
+    recorded_in,
+)
 from torch_offrl.settings import Count, Horizon, Number
 
 LAKE_8X8 = {"map_name": "8x8", "is_slippery": True}
 USUAL_ROLLOUTS, USUAL_DISCOUNT = 50, 0.99
-_HAS_TABLE: dict[str, bool] = {}  # by id and arguments, since making an environment takes a while
+
+
+class _Traits(NamedTuple):
+    has_table: bool
+    has_masks: bool
+    lists_masks: bool  # by a method `action_mask(state)`, as Taxi does
+
+
+_TRAITS: dict[str, _Traits] = {}  # by id and arguments, since making an environment takes a while
 
 
 class Gymnasium(TimedInstance):
@@ -37,6 +51,8 @@ class Gymnasium(TimedInstance):
         reference: The return that gets a score of 1.
         id, kwargs: The arguments of `gymnasium.make`.
         rollouts: How many episodes score a policy. By default 50.
+        masks: Whether only the actions in the environment's `action_mask` are available. By default
+            true if it gives one.
     """
 
     name = "gymnasium"
@@ -48,19 +64,28 @@ class Gymnasium(TimedInstance):
     value_range: tuple[Number, Number] | None = None
     rollouts: Annotated[Count, Field(ge=2, le=10**5)] | None = None
     reference: Number | None = None
+    masks: bool | None = None
 
     @property
     def has_table(self) -> bool:
-        if (key := repr((self.id, self._arguments()))) not in _HAS_TABLE:
+        """A table is of no use if the masks that go with it are known only by playing."""
+        traits = self._traits()
+        return traits.has_table and (traits.lists_masks or not self.masks)
+
+    def _traits(self) -> _Traits:
+        if (key := repr((self.id, self._arguments()))) not in _TRAITS:
             try:
-                made = make_environment(self.id, self._arguments()).unwrapped
+                made = make_environment(self.id, self._arguments())
             except InputError:  # which is said when the job is checked
-                return True
-            _HAS_TABLE[key] = hasattr(made, "P") and hasattr(made, "initial_state_distrib")
-        return _HAS_TABLE[key]
+                return _Traits(True, False, False)
+            bare = made.unwrapped
+            has_table = hasattr(bare, "P") and hasattr(bare, "initial_state_distrib")
+            lists_masks = callable(getattr(bare, "action_mask", None))
+            _TRAITS[key] = _Traits(has_table, gives_masks(made), lists_masks)
+        return _TRAITS[key]
 
     def environment(self) -> Environment:
-        return Environment(self.id, self._arguments(), self.horizon)
+        return Environment(self.id, self._arguments(), self.horizon, bool(self.masks))
 
     def usual_learner(self) -> Learner:
         if self.has_table:
@@ -90,6 +115,8 @@ class Gymnasium(TimedInstance):
 
     @model_validator(mode="after")
     def _suits_its_kind(self) -> Self:
+        if self.masks is not False:
+            vars(self)["masks"] = self._traits().has_masks or None
         if self.has_table:
             if "max_episode_steps" in self.kwargs or self.rollouts or self.reference is not None:
                 self._environment()  # which may be what is wrong
@@ -150,10 +177,16 @@ class Gymnasium(TimedInstance):
         next_state[needs_spare] = states
         states += int(needs_spare.any())
 
-        rewards = reward[:states][possible[:states] & ~terminal[:states, None, None]]
+        available = torch.ones(states, actions, dtype=torch.bool)
+        if self.masks:
+            with users_code(self.id):
+                masks = np.array([environment.action_mask(s) for s in range(len(table))], bool)
+                available[: len(table)] = torch.as_tensor(on_offer(masks))
+        is_paid = possible[:states] & available[..., None] & ~terminal[:states, None, None]
+        rewards = reward[:states][is_paid]
         mdp = MDP(
             problem=Problem(
-                available=torch.ones(states, actions, dtype=torch.bool),
+                available=available,
                 reward_range=(float(rewards.min()), float(rewards.max())),
                 value_range=self._value_range(),
                 can_terminate=bool(terminal[:states].any()),

@@ -20,10 +20,12 @@ from torch_offrl.archives import decoding
 from torch_offrl.data.transitions import Transitions
 from torch_offrl.errors import InputError, UnsuitedError, users_code
 from torch_offrl.problem import Problem
-from torch_offrl.randomness import Floats, Ints, stream
+from torch_offrl.randomness import Floats, Ints, categorical, stream
 
-# From the states [N, ...] of the episodes [N] that are still going, and the step, to actions.
-Actor = Callable[[NDArray[Any], Ints, int], NDArray[Any]]
+Masks = NDArray[np.bool_]
+# From the states [N, ...] of the episodes [N] that are still going, the step, and the available
+# actions [N, A] or None for all, to actions.
+Actor = Callable[[NDArray[Any], Ints, int, Masks | None], NDArray[Any]]
 SIDE_BY_SIDE = 100
 USUAL_LIMIT = 1000  # steps, for an environment that has no time limit
 # Older Gymnasiums, such as the one that d3rlpy needs, have the very same tables under these names.
@@ -47,6 +49,36 @@ def make_environment(name: str, kwargs: dict[str, Any]) -> Any:
         raise InputError(f"Gymnasium cannot make {name} with kwargs={kwargs}: {reason}") from None
 
 
+def mask_in(observation: Any, info: Any) -> Any:
+    """Gymnasium's environments give it in the info, and PettingZoo's in the observation."""
+    holders = (part for part in (info, observation) if isinstance(part, dict))
+    return next((part["action_mask"] for part in holders if "action_mask" in part), None)
+
+
+def gives_masks(made: Any) -> bool:
+    """Whether an environment says which of its `Discrete` actions are available."""
+    from gymnasium import spaces
+
+    if not isinstance(made.action_space, spaces.Discrete):
+        return False
+    with users_code(made.spec.id):
+        return mask_in(*made.reset(seed=0)) is not None
+
+
+def obeying(actions: NDArray[Any], masks: Masks | None, rng: np.random.Generator) -> NDArray[Any]:
+    """The `actions` [N], with a random available one in place of each that the `masks` bar."""
+    if masks is None:
+        return actions
+    barred, taken = np.flatnonzero(~masks[np.arange(len(actions)), actions]), actions.copy()
+    taken[barred] = categorical(masks.astype(float), barred, rng.random(len(barred)))
+    return taken
+
+
+def on_offer(masks: Masks | None) -> Masks | None:
+    """A mask that offers no action says nothing, as in a log."""
+    return None if masks is None else masks | ~masks.any(1, keepdims=True)
+
+
 def numbers_of(space: Any, values: Sequence[Any]) -> NDArray[Any]:
     """[N, k] values of a `space`, with the parts in the order of a log's columns."""
     if not hasattr(space, "spaces"):
@@ -63,14 +95,17 @@ class Environment:
 
     Args:
         horizon: It replaces the environment's own time limit, and a policy is told the step.
+        masks: Whether to obey its action masks, if it gives any.
     """
 
-    def __init__(self, name: str, kwargs: dict[str, Any], horizon: int | None = None) -> None:
+    def __init__(
+        self, name: str, kwargs: dict[str, Any], horizon: int | None = None, masks: bool = True
+    ) -> None:
         self.name, self.horizon = name, horizon
         self.kwargs = kwargs | ({"max_episode_steps": horizon} if horizon else {})
         self._copies = [first := self.make()]
         self.observation_space, self.action_space = first.observation_space, first.action_space
-        self.spec = first.spec
+        self.spec, self.has_masks = first.spec, masks and gives_masks(first)
         self.limit: int = self.spec.max_episode_steps or USUAL_LIMIT
 
     def make(self) -> Any:
@@ -98,7 +133,8 @@ class Environment:
     def identity(self) -> tuple[object, ...]:
         """All that decides how it behaves."""
         code = self.source and hashlib.sha256(self.source.read_bytes()).hexdigest()
-        return self.spec.id, repr(sorted(self.spec.kwargs.items())), self.limit, code
+        arguments = repr(sorted(self.spec.kwargs.items()))
+        return self.spec.id, arguments, self.limit, code, *["masks"] * self.has_masks
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Environment) and self.identity == other.identity
@@ -169,6 +205,16 @@ class Environment:
             raise InputError("an observation is not finite")
         return shown.astype(float)
 
+    def masks(self, observations: Sequence[Any], infos: Sequence[Any]) -> Masks | None:
+        """[N, A] those that came with the `observations`. One that is missing offers nothing."""
+        if not self.has_masks:
+            return None
+        none, given = np.zeros(self.actions), map(mask_in, observations, infos)
+        masks = [none if mask is None else np.asarray(mask) for mask in given]
+        if any(mask.shape != none.shape for mask in masks) or not np.isin(masks, (0, 1)).all():
+            raise InputError(f"an action_mask must be {self.actions} zeros and ones")
+        return np.array(masks, bool)
+
     def do(self, action: Any) -> Any:
         """One `action` as the environment takes it."""
         space = self.action_space
@@ -188,30 +234,40 @@ class Environment:
         seeds = rng.integers(2**32, size=episodes)
         self._copies += [self.make() for _ in range(len(self._copies), min(episodes, SIDE_BY_SIDE))]
         groups = np.array_split(np.arange(episodes), math.ceil(episodes / SIDE_BY_SIDE))
-        log = Transitions.join(part for group in groups for part in self._play(actor, group, seeds))
+        log = Transitions.join(
+            part for own in groups for part in self._play(actor, own, seeds, rng)
+        )
         if not np.isfinite(log.reward).all():
             raise InputError(f"{self.name}: a reward is not finite")
         return log
 
-    def _play(self, actor: Actor, live: Ints, seeds: Ints) -> list[Transitions]:
+    def _play(
+        self, actor: Actor, live: Ints, seeds: Ints, rng: np.random.Generator
+    ) -> list[Transitions]:
         """A part for each step."""
         copies, parts = dict(zip(live.tolist(), self._copies, strict=False)), []
         with self.blamed():
-            states = self.see([copy.reset(seed=int(seeds[i]))[0] for i, copy in copies.items()])
+            starts = [copy.reset(seed=int(seeds[i])) for i, copy in copies.items()]
+            shown, infos = zip(*starts, strict=True)
+            states, masks = self.see(shown), self.masks(shown, infos)
         for step in range(self.limit):
-            actions = self.within_range(actor(states, live, step))
+            offered = on_offer(masks)
+            actions = obeying(self.within_range(actor(states, live, step, offered)), offered, rng)
             with self.blamed():
                 moves = zip(live.tolist(), map(self.do, actions), strict=True)
                 outcomes = [copies[episode].step(action) for episode, action in moves]
-                shown, paid, ended, cut, _ = zip(*outcomes, strict=True)
+                shown, paid, ended, cut, infos = zip(*outcomes, strict=True)
                 later, reward = self.see(shown), np.array(paid, float).reshape(len(live))
+                next_masks = self.masks(shown, infos)
             terminated = np.array(ended, bool)
             truncated = ~terminated & (np.array(cut, bool) | (step + 1 == self.limit))
             when = live, np.full(len(live), step)
-            parts.append(Transitions(*when, states, actions, reward, later, terminated, truncated))
+            move = states, actions, reward, later, terminated, truncated
+            parts.append(Transitions(*when, *move, masks, next_masks))
             if not (goes_on := ~(terminated | truncated)).any():
                 break
             live, states = live[goes_on], later[goes_on]
+            masks = None if next_masks is None else next_masks[goes_on]
         return parts
 
     def within_range(self, actions: NDArray[Any]) -> NDArray[Any]:

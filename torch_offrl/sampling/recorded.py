@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torch_offrl.data.episodes import Episodes
@@ -82,7 +83,7 @@ def instance_rows(log: Log, problem: Problem, terminal: Tensor | None = None) ->
             log.places.fail(row := int(known.argmin()), reason(row))
 
     def numbered(names: np.ndarray, limit: int, **columns: Ints) -> Ints:
-        numbers = np.array([int(n) if n.isdecimal() and int(n) < limit else -1 for n in names])
+        numbers = _numbers(names, limit)
         for column, codes in columns.items():
             if (wrong := (codes >= 0) & (numbers[codes] < 0)).any():
                 row = int(wrong.argmax())
@@ -114,6 +115,22 @@ def instance_rows(log: Log, problem: Problem, terminal: Tensor | None = None) ->
         unflagged = log.usable & ~log.terminated & terminal.numpy()[later]
         refuse(~unflagged, lambda _: "next_state is terminal, but the row is not terminated")
     return log_rows(log, state * problem.actions + action, later)
+
+
+def logged_available(log: Log, problem: Problem) -> Tensor:
+    """[S, A] what the log offers in the states of a played `problem`; all, where it is silent."""
+    if log.available is None:
+        return problem.available
+    states = np.arange(problem.states) if log.has_vectors else _numbers(log.states, problem.states)
+    is_action = _numbers(log.actions, problem.actions)[:, None] == np.arange(problem.actions)
+    table = problem.available.numpy().copy()
+    table[states[states >= 0]] = log.available[states >= 0] @ is_action
+    return torch.from_numpy(table)
+
+
+def _numbers(names: np.ndarray, limit: int) -> Ints:
+    """The number that each name spells, or -1 if that is none below the `limit`."""
+    return np.array([int(n) if n.isdecimal() and int(n) < limit else -1 for n in names])
 
 
 def _observed(vectors: Floats, observations: Floats, terminal: Flags) -> Ints:

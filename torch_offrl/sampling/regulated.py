@@ -35,7 +35,7 @@ class RegulatedSystem(Environment):
         own = rng.choice(len(loggers), episodes, p=[logger.share for logger in loggers])
         aims, bounds = [self._gains(logger.habit) for logger in loggers], self.action_range
 
-        def act(states: Floats, live: Ints, step: int) -> Floats:
+        def act(states: Floats, live: Ints, step: int, _: object) -> Floats:
             assert bounds is not None
             uniforms = rng.random((len(states), 1 + self.regulator.dim))
             each = [
@@ -57,7 +57,7 @@ class RegulatedSystem(Environment):
         regulator, live, parts = self.regulator, np.arange(episodes), []
         states, *normals = rng.normal(size=(1 + self.limit, episodes, regulator.dim))
         for step, normal in enumerate(normals):
-            actions = self.within_range(actor(states, live, step))
+            actions = self.within_range(actor(states, live, step, None))
             reward = regulator.reward(states, actions)
             later = regulator.move(states, actions, normal)
             endings = np.full(episodes, False), np.full(episodes, step + 1 == self.limit)

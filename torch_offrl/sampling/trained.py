@@ -20,7 +20,7 @@ from torch_offrl.errors import InputError, UnsuitedError
 from torch_offrl.files import npz_bytes, write_atomically
 from torch_offrl.randomness import Ints, stream
 from torch_offrl.sampling.behaviors import Behavior
-from torch_offrl.sampling.environments import Actor, Environment, uniform_value
+from torch_offrl.sampling.environments import Actor, Environment, obeying, on_offer, uniform_value
 from torch_offrl.settings import Count, Seed
 
 AGENT_VERSION = 1  # of the recipe and the file
@@ -122,7 +122,7 @@ def _actor(
 ) -> Actor:
     """Plays each episode with the checkpoint that `which` [episodes] names."""
 
-    def act(states: NDArray[Any], episodes: Ints, step: int) -> NDArray[Any]:
+    def act(states: NDArray[Any], episodes: Ints, *_: object) -> NDArray[Any]:
         own = which[episodes] if np.ptp(which) else which[:1]
         x = (_inputs(environment, states) - agent["center"][own]) / agent["spread"][own]
         x = x.clip(-10, 10)  # as VecNormalize does
@@ -200,7 +200,20 @@ def _train(environment: Environment, steps: int, seed: int) -> Checkpoints:
 
 def _plain(environment: Environment) -> Any:
     """A copy that shows vectors, and takes numbers from 0 or vectors from -1 to 1."""
-    from gymnasium import spaces, wrappers
+    from gymnasium import Wrapper, spaces, wrappers
+
+    class Obeying(Wrapper[Any, Any, Any, Any]):
+        """PPO knows no masks, so its actions are replaced as they will be in `play`."""
+
+        def reset(self, **keys: Any) -> Any:
+            return self._noted(self.env.reset(**keys))
+
+        def step(self, action: Any) -> Any:
+            return self._noted(self.env.step(obeying(action[None], self.masks, self.np_random)[0]))
+
+        def _noted(self, outcome: Any) -> Any:
+            self.masks = on_offer(environment.masks(outcome[:1], outcome[-1:]))
+            return outcome
 
     shown = spaces.Box(-np.inf, np.inf, (environment.labels or environment.columns,))
     limits = environment.action_range
@@ -210,9 +223,9 @@ def _plain(environment: Environment) -> Any:
         else spaces.Box(-1, 1, limits.shape[1:])
     )
     copy: Any = wrappers.TimeLimit(environment.make(), environment.limit)
-    copy = wrappers.TransformObservation(
-        copy, lambda seen: _inputs(environment, environment.see([seen]))[0], shown
-    )
-    return wrappers.TransformAction(
+    copy = wrappers.TransformAction(
         copy, lambda action: environment.do(_outputs(environment, action[None])[0]), taken
+    )
+    return wrappers.TransformObservation(
+        Obeying(copy), lambda seen: _inputs(environment, environment.see([seen]))[0], shown
     )
