@@ -4,10 +4,10 @@ import pytest
 from scipy import stats
 
 from torch_offrl.analysis.names import display_name
-from torch_offrl.analysis.tables import Best
+from torch_offrl.analysis.tables import Best, legend
 from torch_offrl.experiments.leaderboard.figures import profiles_figure
 from torch_offrl.experiments.leaderboard.rows import placed, typed
-from torch_offrl.experiments.leaderboard.standings import Contest, families
+from torch_offrl.experiments.leaderboard.standings import Bootstrap, Contest, families
 from torch_offrl.experiments.leaderboard.tables import Board
 
 
@@ -45,6 +45,33 @@ def test_the_statistics_and_the_interval_are_those_of_a_stratified_bootstrap():
     )
 
 
+def test_an_interval_holds_the_mean_in_95_of_100_samples_of_only_two_seeds():
+    bootstrap, count = Bootstrap(np.repeat(np.arange(3), 2)), 2000
+    low, high = bootstrap.interval(
+        bootstrap.weights @ np.random.default_rng(0).normal(size=(6, count))
+    )
+    assert ((low < 0) & (high > 0)).mean() == pytest.approx(
+        0.95, abs=4 * (0.95 * 0.05 / count) ** 0.5
+    )
+
+
+def test_an_entrant_with_one_setting_does_not_pass_for_tuned():
+    parts = [
+        runs(entrant, [[score, score]], family, setting=setting)
+        for family in ("tabular", "linear")
+        for entrant, setting, score in [
+            ("cql", "", 0.2),
+            ("cql", "weight=5", 0.4),
+            ("dqn", "", 0.3),
+        ]
+    ]
+    _, tuned, family, _ = (
+        t.cells.set_index("learner") for t in Board(families(joined(*parts))).tables()
+    )
+    assert list(tuned.loc[["CQL", "DQN, untuned"], "tabular"]) == ["0.40", "0.30"]
+    assert list(family.loc[["CQL", "DQN"], "tuned IQM"]) == ["0.400 [0.400, 0.400]", "-"]
+
+
 def test_cases_with_one_seed_are_resampled_together_and_the_table_says_so():
     scores = np.random.default_rng(0).normal(size=(26, 1))
     (family,) = families(runs("cql", scores))
@@ -52,7 +79,7 @@ def test_cases_with_one_seed_are_resampled_together_and_the_table_says_so():
     assert found["mean_high"] - found["mean_low"] == pytest.approx(
         2 * 1.96 * stats.sem(scores[:, 0]), rel=0.15
     )
-    assert "Cases with one seed" in Board([family]).tables()[0].caption
+    assert "Cases with one seed" in legend(Board([family]).tables())
     assert np.isnan(Contest(runs("cql", [[0.5]])).table.loc["cql", "mean_low"])
 
 
@@ -97,7 +124,7 @@ def test_own_rows_replace_stored_ones_and_only_like_meets_like():
 
     def means(own):
         board = Board(families(placed(own, stored)))
-        assert ("trained anew" in board.tables()[0].caption) == (own["logger"] != 0).any()
+        assert ("trained anew" in legend(board.tables()[:1])) == (own["logger"] != 0).any()
         tables = {family.name: family.defaults.table for family in board.families}
         return {name: dict(t["mean"].drop("the logger").round(4)) for name, t in tables.items()}
 
@@ -129,7 +156,7 @@ def test_no_cell_of_the_overview_is_bare():
     assert list(cells.loc["CQL"]) == ["0.90 (1 of 2 runs)", "n/a (a)"]
     assert isinstance(cells.loc["IQL", "tabular"], Best)
     assert cells.loc["BCQ", "continuous"] == "not run"
-    assert "(a) The learner takes discrete actions." in overview.caption
+    assert "(a) The learner takes discrete actions." in overview.note
 
 
 def test_the_small_forms_ranks_are_compared_with_the_whole():
@@ -153,7 +180,8 @@ def test_a_profile_is_the_share_of_runs_above_each_score():
         ("td3_bc", "TD3+BC"),
         ("learner=cql learner.weight=5", "CQL (weight=5)"),
         ("penalty=bernstein", "FVI (bernstein penalty)"),
-        ("tabular elliptical beta=auto", "Tabular FVI (elliptical, beta=auto)"),
+        ("tabular elliptical beta=auto", "Tabular FVI (elliptical penalty)"),
+        ("tabular elliptical beta=3", "Tabular FVI (elliptical, beta=3)"),
         ("learner=mine", "Ours"),
         ("A label of one's own", "A label of one's own"),
     ],

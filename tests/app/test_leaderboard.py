@@ -120,6 +120,13 @@ def test_the_tables_follow_from_the_rows(offrl):
     after = pd.read_csv("out/leaderboard.csv", index_col="entrant")
     assert set(after.index) - set(table.index) == {"learner=supported_q"}
 
+    assert offrl(f"{line} learner=supported_q learner.min_count=50 --config-dir", PLUGINS)[0] == 0
+    own = pd.read_csv("out/results.csv").query("learner == 'supported_q'")
+    best = own.groupby([*cell, "learner.min_count"])["score"].mean().groupby(cell).max()
+    tuned = pd.read_csv("out/leaderboard.csv", index_col="entrant")
+    tuned = tuned.loc["learner=supported_q, tuned in hindsight", ["mean", "settings"]]
+    assert list(tuned) == pytest.approx([best.mean(), 2], abs=1e-4)
+
 
 @pytest.mark.lengthy
 def test_naming_a_listed_learner_narrows_and_any_other_method_meets_every_case():
@@ -150,6 +157,7 @@ def test_a_changed_case_is_not_passed_off_as_the_suites(offrl):
     assert "leaderboard: tabular, with changed cases" in printed
     assert "CQL" not in printed  # as it would be among stored rows
     assert "not in the leaderboard's suite" in offrl("run experiment=leaderboard instance=file")[2]
+    assert "is entrant=default" in offrl("run experiment=leaderboard learner=default")[2]
     assert "task must be control" in offrl(f"{line} task=evaluation")[2]
 
 

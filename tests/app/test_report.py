@@ -11,7 +11,7 @@ from tensorboard.plugins.hparams import metadata
 
 from torch_offrl.analysis.tables import Table
 from torch_offrl.app.gathering import gather
-from torch_offrl.app.latex import escaped, latex_table
+from torch_offrl.app.latex import escaped, latex_tables
 from torch_offrl.figures.comparison import comparison_figures
 from torch_offrl.figures.maps import draw_map, one_fit
 from torch_offrl.figures.style import nest_coinciding_lines
@@ -34,7 +34,7 @@ def test_a_swept_key_gets_a_curve_and_every_beta_a_row_in_hparams(offrl):
     common = {frozenset(re.findall(r"\S+=\d+", text.split("All runs")[1])) for text in captions}
     assert common == {frozenset({"states=6", "horizon=3"})}
 
-    *_, curve = comparison_figures(gather(Path("out")).summary_of(None))
+    *_, curve = comparison_figures(gather(Path("out")).summary_of(None), {})
     assert curve.name == "by_behavior_epsilon"
     for beta, drawn in zip((0, 2), curve.figure.axes[0].lines, strict=False):
         np.testing.assert_allclose(drawn.get_xydata(), means[beta].reset_index())
@@ -62,7 +62,15 @@ def test_a_swept_key_gets_a_curve_and_every_beta_a_row_in_hparams(offrl):
 )
 def test_text_stays_text_in_latex(text, latex):
     assert escaped(text) == latex
-    assert latex_table(Table(text, pd.DataFrame({"a": [text]}))).lower().count(latex.lower()) == 3
+    assert (
+        latex_tables([Table(text, pd.DataFrame({"a": [text]}))]).lower().count(latex.lower()) == 3
+    )
+
+
+def test_every_table_has_a_label_of_its_own():
+    headings = ["lake (optimal 1.5)", "lake (optimal 2)", "lake 2", "lake: scores"]
+    found = latex_tables(Table(heading, pd.DataFrame({"a": ["1"]})) for heading in headings)
+    assert re.findall(r"label\{tab:(.*)\}", found) == ["lake", "lake--2", "lake-2", "lake-scores"]
 
 
 def test_only_a_hidden_line_is_widened():
@@ -117,9 +125,11 @@ def test_a_learner_has_one_name_and_one_look_in_every_figure(offrl):
     assert "tabular support beta=auto learner.ridge=2" in printed
     looks = [
         (drawn.name, line.get_label(), line.get_color())
-        for drawn in comparison_figures(gather(Path("out")).summary_of(None))
+        for drawn in comparison_figures(gather(Path("out")).summary_of(None), {})
         for line in drawn.figure.axes[0].lines
-        if line.get_label().startswith(("tabular support beta=auto ", "bcq", "cloning"))
+        if line.get_label().startswith(
+            ("Tabular FVI (support penalty, ", "BCQ", "Behavior cloning")
+        )
     ]
     assert {"comparison", "overestimation"} <= {name for name, *_ in looks}
     assert len({look[1:] for look in looks}) == len({look[2] for look in looks}) == 4
@@ -156,12 +166,12 @@ def test_a_papers_table_has_display_names_and_bold_for_what_a_paired_test_cannot
     assert offrl(line)[0] == 0
     scores = pd.read_csv("out/results.csv").pivot(index="seed", columns="learner", values="score")
     assert stats.ttest_rel(scores["bcq"], scores["cloning"], alternative="greater").pvalue < 0.025
-    caption, _, _, _, _, header, _, row, *_ = Path("out/tables.tex").read_text().splitlines()[4:]
+    header, _, row, _, _, legend, *_ = Path("out/tables.tex").read_text().splitlines()[10:]
     header = re.sub(r"\\begin\S*?@\{\}\}|\\end\{tabular\}", "", header[:-3]).replace("\\\\", " ")
     is_bold = dict(zip(header.split(" & "), row.split(" & "), strict=True))
     assert [name for name, cell in is_bold.items() if "textbf" in cell] == ["BCQ", r"R\&D"]
     assert "Behavior cloning" in is_bold
-    assert "Bold marks the best" in caption
+    assert "Bold marks the best" in legend
     line = "run experiment=leaderboard sweep=lower_bound/minimax learner=named"
     offrl(f"{line} seeds=2 out=board --config-dir mine")
     assert r"R\&D &" in Path("board/tables.tex").read_text()

@@ -31,7 +31,7 @@ SMALL = (
 @pytest.fixture(autouse=True)
 def no_comparison(monkeypatch):
     """Building those figures would take most of the time here."""
-    monkeypatch.setattr(report, "comparison_figures", lambda _: [])
+    monkeypatch.setattr(report, "comparison_figures", lambda *_: [])
 
 
 def start(out, *more):

@@ -160,6 +160,18 @@ def write_with_minari(name, environment, **about):
         minari.create_dataset_from_buffers(name, episodes, env=environment, **about)
 
 
+@pytest.mark.usefixtures("no_figures")
+def test_the_default_learner_has_a_name_and_all_logs_are_scored_on_one_scale(offrl):
+    line = "run -m instance=gymnasium instance.id=worlds:Bets-v0 learner=default,cloning out=out"
+    assert offrl(f"{line} learner.gradient_steps=20 data.size=[5,20] seeds=2")[0] == 0
+    rows = pd.read_csv("out/results.csv")
+    assert set(rows["learner"]) == {"neural", "cloning"}
+    assert rows["optimal_value"].nunique() == 1
+    paper = Path("out/tables.tex").read_text()
+    assert "Bets-v0, uniform data &" in paper
+    assert not [word for word in ("worlds", "naive", "CVaR", "optimal value") if word in paper]
+
+
 def test_a_minari_dataset_names_its_environment_and_references(offrl):
     short = gymnasium.make("CartPole-v1", max_episode_steps=3)
     write_with_minari("pole-v0", short, ref_min_score=1, ref_max_score=9)

@@ -108,7 +108,8 @@ def _ranking(rows: pd.DataFrame) -> Iterator[str]:
             case = rows[(rows["problem"] == problem) & (rows["size"] == size)]
             reason = _reason(*(case[case["method"] == name] for name in (loser, best)))
             where = f" (most of all on {problem}, at size {size_text(size)})" * (len(gaps) > 1)
-            yield f"Why {loser} does worse{where}: {reason}."
+            if reason:
+                yield f"Why {loser} does worse{where}: {reason}."
 
 
 def _about_ties(merits: pd.DataFrame, best: str, tied: list[str]) -> str:
@@ -130,7 +131,7 @@ def _is_clear(lead: "pd.Series[float]") -> bool:
     return len(seeds) > 1 and seeds.mean() - margin_95(seeds.sem(), len(seeds) - 1) > ROUNDING
 
 
-def _reason(loser: pd.DataFrame, winner: pd.DataFrame) -> str:
+def _reason(loser: pd.DataFrame, winner: pd.DataFrame) -> str | None:
     """The `loser`'s bias, or the part of its suboptimality that most exceeds the `winner`'s."""
     if diverged := (~loser["converged"]).sum():
         return f"{diverged} of its {len(loser)} fits diverged"
@@ -139,11 +140,13 @@ def _reason(loser: pd.DataFrame, winner: pd.DataFrame) -> str:
         if abs(bias := errors.mean()) < errors.std():
             return f"its estimates vary from log to log, with a deviation of {errors.std():.3g}"
         return f"its estimates are too {'high' if bias > 0 else 'low'}, by {abs(bias):.3g}"
+    if "rollouts" in loser and loser["rollouts"].notna().any():
+        return None  # only the true dynamics can show a cause
     if loser["spurious"].isna().all():
         value, logged = loser[["value", "behavior_value"]].mean()
-        worth = f"its policy is worth {value:.3g}, the logger's {logged:.3g}"
-        is_played = "rollouts" in loser and loser["rollouts"].notna().any()
-        return worth if is_played else f"it learns no values, and {worth}"
+        return (
+            f"it learns no values, and its policy is worth {value:.3g}, the logger's {logged:.3g}"
+        )
     parts, winners = (rows[list(FAULTS)].mean() for rows in (loser, winner))
     part = str((parts - winners.fillna(0)).where(parts > 0, -math.inf).idxmax())
     reason, own = f"it {FAULTS[part]} by {parts[part]:z.3g}", winners[part]

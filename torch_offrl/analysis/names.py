@@ -6,6 +6,8 @@ from collections.abc import Mapping
 FVI = "FVI is fitted value iteration."
 DISPLAY_NAMES = {
     "default": "Pessimistic FVI (default)",
+    "elliptical_auto": "Pessimistic FVI (elliptical)",
+    "ensemble_auto": "Pessimistic FVI (ensemble)",
     "naive": "Naive FVI",
     "tabular": "Tabular FVI",
     "linear": "Linear FVI",
@@ -41,6 +43,7 @@ def display_name(method: str, own: Mapping[str, str]) -> str:
         learner, rest = "FVI", method
     if learner not in names and "=" not in method:
         return method
+    rest = re.sub(r"^(\w+) beta=auto\b", r"penalty=\1", rest)
     details = re.sub(r" (?=[\w.]+=)", ", ", re.sub("[()]", "", rest))
     details = in_words(re.sub(r"\bpenalty=(\w+)", r"\1 penalty", details))
     return names.get(learner, learner) + (f" ({details})" if details else "")

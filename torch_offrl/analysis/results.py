@@ -130,6 +130,9 @@ def problem_names(table: pd.DataFrame) -> "pd.Series[str]":
     """A short name for each row's instance, data and task."""
     ids = table.get("instance.id", table["instance"])
     is_named = table["instance"] == "gymnasium"
+    short = ids.astype(str).str.rpartition(":")[2]  # without the module that registers it
+    if short[is_named].nunique() == ids[is_named].nunique():
+        ids = short
     names = table["instance"].mask(is_named, ids) + ", " + table["behavior"] + " data"
     target = table["target"].map(lambda name: "" if pd.isna(name) else str(name))
     names += pd.Series(", evaluation", table.index).where(table["task"] == "evaluation", "")

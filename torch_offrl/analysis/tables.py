@@ -1,7 +1,8 @@
 """The summary as tables for people to read."""
 
+import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -30,8 +31,7 @@ _MEANINGS = {
     ),
     "score": (
         "'score' is 0 for uniform play or its stand-in, and 'improvement' is 0 for the logger; "
-        "both are 1 for optimal play or the reference. A CVaR is the mean over that worst share of "
-        "seeds."
+        "both are 1 for optimal play or the reference."
     ),
     "overvalues": (
         "'overvalues' is the estimate less the true value, and 'undervalues' is how far the values "
@@ -43,6 +43,15 @@ _MEANINGS = {
         "correlation of the two."
     ),
 }
+# The same, where policies are scored by rollouts.
+_PLAYED_MEANINGS = _MEANINGS | {
+    "size": "'size' is the number of episodes in a log.",
+    "suboptimality": (
+        "'value' is the policy's mean return, and 'suboptimality' the reference return less that."
+    ),
+    "rollouts' error": "The rollouts' error is the standard error of one policy's value.",
+}
+_CVAR = "A CVaR is the mean over that worst share of seeds."
 MAX_OVERVIEW_LEARNERS = 12
 
 
@@ -62,31 +71,32 @@ class Table(NamedTuple):
     legend: Sequence[str] = ()
     note: str = ""
 
-    @property
-    def caption(self) -> str:
-        """All that a reader needs, after the heading, if the table stands alone."""
-        return " ".join(filter(None, [self.note, legend([self])]))
-
 
 def legend(tables: Sequence[Table], has_bold: bool = True) -> str:
+    return " ".join(legend_lines(tables, has_bold))
+
+
+def legend_lines(tables: Sequence[Table], has_bold: bool = True) -> list[str]:
     lines = [line for table in tables for line in table.legend]
     texts = [text for table in tables for text in (*table.cells, *table.cells.to_numpy().flat)]
     lines += [BOLD] * (has_bold and any(isinstance(text, Best) for text in texts))
     lines += [FVI] * any("FVI" in text for text in (*texts, *lines))
-    return " ".join(dict.fromkeys(lines))
+    return list(dict.fromkeys(lines))
 
 
-def number(value: float, sign: str = "", like: float | None = None) -> str:
+def number(value: float, sign: str = "", like: float | None = None, decimals: int = 3) -> str:
     """`value` in the notation that suits it, or that suits `like`."""
     if math.isnan(value):
         return "-"
     size = abs(value if like is None else like)
-    return f"{value:{sign}z.3f}" if size < 1e-12 or 1e-3 <= size < 1e5 else f"{value:{sign}.1e}"
+    is_plain = size < 1e-12 or 1e-3 <= size < 1e5
+    return f"{value:{sign}z.{decimals}f}" if is_plain else f"{value:{sign}.1e}"
 
 
-def _with_margin(row: Any, column: str, sign: str = "") -> str:
+def _with_margin(row: Any, column: str, sign: str = "", decimals: int = 3) -> str:
     mean, margin = row[column], row[f"{column}_high"] - row[column]
-    text = number(mean, sign) + ("" if math.isnan(margin) else f" ± {number(margin, like=mean)}")
+    text = number(mean, sign, decimals=decimals)
+    text += "" if math.isnan(margin) else f" ± {number(margin, like=mean, decimals=decimals)}"
     return marked(text, row.get(f"{column}_is_best"))
 
 
@@ -116,12 +126,14 @@ def _by_problem(summary: pd.DataFrame) -> dict[str, list[Any]]:
     return problems
 
 
-def _table(heading: str, lines: list[dict[str, str]], kept: Iterable[str] = ()) -> Table:
+def _table(heading: str, lines: list[dict[str, str]], is_played: bool = False) -> Table:
     """The `lines`, less their empty columns, with what the others mean."""
-    names = [name for name in lines[0] if name in kept or any(line[name] != "-" for line in lines)]
+    names = [name for name in lines[0] if any(line[name] != "-" for line in lines)]
     rows = [[line[name] for name in names] for line in lines]
     has_margin = any("±" in cell for row in rows for cell in row)
-    meanings = [text for name, text in _MEANINGS.items() if name in names]
+    known = _PLAYED_MEANINGS if is_played else _MEANINGS
+    meanings = [text for name, text in known.items() if name in names]
+    meanings += [_CVAR] * any("CVaR" in name for name in names)
     cells = pd.DataFrame(rows, columns=names, dtype=object)  # or a Best would become plain text
     return Table(heading, cells, [MARGIN] * has_margin + meanings)
 
@@ -141,12 +153,18 @@ def overview(summary: pd.DataFrame) -> Iterator[Table]:
             line = lines.setdefault((problem, row["size"]), empty)
             line[row["method"]] = _with_margin(row, "score")
     if 1 < len(methods) <= MAX_OVERVIEW_LEARNERS:
-        heading = (
-            f"Mean score ± 95% interval; 0 is {zero_policy(scored['instance'])} and 1 is optimal"
+        seeds = " to ".join(dict.fromkeys(map(str, scored["seeds"].agg(["min", "max"]))))
+        played = scored["rollouts"] > 0
+        top = "optimal play" + ", or the reference return where that is unknown" * bool(
+            played.any()
         )
-        heading += ", or the reference where scores are not exact" * any(scored["rollouts"] > 0)
-        # Its columns are learners, and its heading explains the margins.
-        yield _table(heading, list(lines.values()))._replace(legend=[_MEANINGS["size"]])
+        top = "the reference return" if played.all() and "lqr" not in {*scored["instance"]} else top
+        legend = [
+            f"A score is 0 for {zero_policy(scored['instance'])} and 1 for {top}.",
+            (_PLAYED_MEANINGS if played.all() else _MEANINGS)["size"],
+        ]
+        table = _table(f"Mean score over {seeds} seed{'s' * (seeds != '1')}", list(lines.values()))
+        yield table._replace(legend=[MARGIN] * (MARGIN in table.legend) + legend)
 
 
 def score_tables(summary: pd.DataFrame, levels: Sequence[float]) -> Iterator[Table]:
@@ -159,7 +177,7 @@ def score_tables(summary: pd.DataFrame, levels: Sequence[float]) -> Iterator[Tab
                 for level in levels:
                     line[f"{name}, {100 * level:g}% CVaR"] = number(row[cvar_column(name, level)])
             line["below logger"] = _percent(row["below_logger"])
-        yield _table(f"{problem}: scores", lines)
+        yield _table(f"{problem}: scores", lines, rows[0]["rollouts"] > 0)
 
 
 def reason_tables(summary: pd.DataFrame) -> Iterator[Table]:
@@ -198,34 +216,43 @@ def _interval_figures(row: Any) -> dict[str, str]:
     }
 
 
+def _decimals(row: Any) -> int:
+    """Returns by rollouts are shown to about a thousandth of a score, and no finer."""
+    room = abs(row["optimal_value"] - row["uniform_value"])
+    is_noisy = row["rollouts"] > 0 and row["value_error"] > 0 and 1 < room < math.inf
+    return max(0, 3 - int(math.log10(room))) if is_noisy else 3
+
+
 def problem_tables(summary: pd.DataFrame) -> Iterator[Table]:
     """A table for each instance, data and task."""
     for problem, rows in _by_problem(summary).items():
+        is_played, decimals = rows[0]["rollouts"] > 0, min(map(_decimals, rows))
+        rounded = functools.partial(number, decimals=decimals)
         lines = [
             {
                 **_labels(row),
-                row["metric"].replace("_", " "): _with_margin(row, "mean"),
-                "worst tenth": number(row["worst_tenth"]),
+                row["metric"].replace("_", " "): _with_margin(row, "mean", "", decimals),
+                "worst tenth": rounded(row["worst_tenth"]),
                 **_interval_figures(row),
-                "vs naive": _with_margin(row, "difference", "+")
+                "vs naive": _with_margin(row, "difference", "+", decimals)
                 + (f" ({row['pairs']} pairs)" if 0 < row["pairs"] < row["seeds"] else ""),
-                "estimate": number(row["estimate"]),
-                "lower bound": number(row["value_lower_bound"]),
-                "value": number(row["value"]),
-                "rollouts' error": number(row["value_error"]) if row["rollouts"] > 0 else "-",
-                "cloning": number(row["cloning_value"]),
+                "estimate": rounded(row["estimate"]),
+                "lower bound": rounded(row["value_lower_bound"]),
+                "value": rounded(row["value"]),
+                "rollouts' error": rounded(row["value_error"]) if is_played else "-",
+                "cloning": rounded(row["cloning_value"]),
                 "clipped": _percent(row["clipped_fraction"]),
             }
             for row in rows
         ]
         values = {
-            name: {number(row[f"{name}_value"]) for row in rows}
+            name: {rounded(row[f"{name}_value"]) for row in rows}
             for name in ("optimal", "behavior", "uniform")
         }
         if rows[0]["instance"] == "lqr":
             values["heavy-handed"] = values.pop("uniform")
         known = [f"{name} {min(v)}" for name, v in values.items() if len(v) == 1 and v != {"-"}]
         heading = problem + (f" ({', '.join(known)})" if known else "")
-        if rows[0]["rollouts"] > 0:
+        if is_played:
             heading = heading.replace("(optimal", "(reference") + ": by rollouts, so not exact"
-        yield _table(heading, lines, kept=["vs naive"])
+        yield _table(heading, lines, is_played)

@@ -33,6 +33,7 @@ Plain = dict[str, Any]
 # Commas part the items, except inside quotes or brackets.
 _LIST_ITEM = r"""\s*(?:'[^']*'|"[^"]*")|(?:\([^)]*\)|\[[^\]]*\]|[^,])+"""
 MAX_JOBS = 10_000
+DEFAULT = "default"  # as a learner, the one that an instance gets where none is named
 FOLDER_KEYS = ("out", "hydra.run.dir", "hydra.sweep.dir")
 # For an option of hydra/launcher or hydra/sweeper: the extra that it needs, and that one's plugin.
 _EXTRAS = {
@@ -143,6 +144,8 @@ class Composer:
         """
         axes: Axes = {}
         for key, values in map(self.parse, overrides):
+            if key == "learner" and DEFAULT not in self._loader.get_group_options(key):
+                values = [None if value == DEFAULT else value for value in values]
             if key not in GROUPS or not any(isinstance(v, dict | list) for v in values):
                 axes[key] = values
             elif key not in CHOICE_GROUPS or not all(isinstance(v, dict) for v in values):

@@ -2,11 +2,13 @@
 
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterable
 
-from torch_offrl.analysis.tables import Best, Table
+from torch_offrl.analysis.tables import Best, Table, legend
 
 PREAMBLE = "% Needs \\usepackage{booktabs,graphicx}. Copy one table, or \\input them all.\n"
+LABEL_WORDS = 6
 _ESCAPES = str.maketrans(
     {
         **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -53,8 +55,8 @@ def _header(text: str, cells: Iterable[str], side: str) -> str:
     )
 
 
-def latex_table(table: Table) -> str:
-    """A floating table, which shrinks if it is wider than the line."""
+def latex_table(table: Table, label: str) -> str:
+    """A floating table with its legend below. It shrinks if it is wider than the line."""
     cells, title = table.cells, escaped(table.heading[:1].upper() + table.heading[1:])
     sides = "l" + "r" * (cells.shape[1] - 1)
     headers = map(_header, cells.columns, cells.values.T, sides)
@@ -63,16 +65,24 @@ def latex_table(table: Table) -> str:
     lines = [
         r"\begin{table}[htbp]",
         r"\centering",
-        rf"\caption[{title}]{{{f'{title}. {escaped(table.caption)}'.strip()}}}",
+        rf"\caption[{title}]{{{f'{title}. {escaped(table.note)}'.strip()}}}",
+        rf"\label{{{label}}}",
         r"\medskip\small\setlength{\tabcolsep}{4pt}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{sides}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}}",
+        rf"\par\smallskip\parbox{{\linewidth}}{{\scriptsize {escaped(legend([table]))}}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
 
 
 def latex_tables(tables: Iterable[Table]) -> str:
-    return "\n".join([PREAMBLE, *map(latex_table, tables)])
+    """Each is labelled by its heading's words, less the numbers in parentheses."""
+    texts, counts = [PREAMBLE], Counter[str]()
+    for table in tables:
+        words = re.findall(r"[a-z\d]+", re.sub(r"\(.*?\)", "", table.heading.lower()))
+        counts[name := "-".join(words[:LABEL_WORDS])] += 1
+        texts.append(latex_table(table, f"tab:{name}" + f"--{counts[name]}" * (counts[name] > 1)))
+    return "\n".join(texts)

@@ -120,7 +120,9 @@ def _section(part: Part, gathered: Gathered) -> _Section:
         names = {m: display_name(m, gathered.display_names) for m in summary["method"].unique()}
         section.paper_tables = [_for_paper(t, names, section.settings) for t in section.tables]
     if own is None:
-        figures = itertools.chain(comparison_figures(summary), map_figures(part.jobs))
+        figures = itertools.chain(
+            comparison_figures(summary, gathered.display_names), map_figures(part.jobs)
+        )
     else:
         section.about = own.experiment.question
         section.verdicts = [v._asdict() | {"holds": verdict_word(v.holds)} for v in own.verdicts]
@@ -143,6 +145,7 @@ def _for_paper(table: Table, names: dict[str, str], settings: str) -> Table:
 
 def _common_settings(jobs: Sequence[JobOutput]) -> str:
     common = [text for text in jobs[0].changed if all(text in job.changed for job in jobs)]
+    common = [text for text in common if not text.startswith("instance.id=")]  # the problem's name
     return f"All runs have {', '.join(common)}." if common else ""
 
 

@@ -163,6 +163,8 @@ def _require_suite(sweeps: dict[str | None, Axes], asked: Axes) -> None:
     listed = {name for axes in sweeps.values() for name in axes["instance"]}
     if outside := [name for name in asked.get("instance", []) if name not in listed]:
         raise InputError(f"instance={outside[0]} is not in the leaderboard's suite")
+    if None in asked.get("learner", []):
+        raise InputError("on the leaderboard, the default learner is entrant=default")
     if "evaluation" in asked.get("task", []):
         raise InputError("the leaderboard scores learned policies, so task must be control")
 

@@ -38,7 +38,9 @@ def closing_text(gathered: Gathered, names: set[str] | None) -> str:
 def _summary(gathered: Gathered, summary: pd.DataFrame, by_score: bool) -> list[str]:
     footer = ""
     if not by_score and summary["difference"].isna().all() and (summary["penalty"] != "none").any():
-        footer += " Add 0 to penalty.beta, or sweep penalty=none too, to fill it."
+        footer += (
+            " To compare with the naive learner, add 0 to penalty.beta or sweep penalty=none too."
+        )
     if len(summary) > MAX_PRINTED_ROWS:
         summary = summary[summary["size"] == summary.groupby("problem")["size"].transform("max")]
         footer += " Only the largest sizes are shown; summary.csv has all."

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from torch_offrl.logs.log import Log
 
 DRAFT_ROLLOUTS = 10
+REFERENCE_EPISODES = 100
 TABLE_CELLS = 2**22  # in a table of values for all seeds that are fitted side by side
 
 
@@ -106,15 +107,20 @@ class EnvironmentCollector(Collector, ABC):
             "the environment's reward_threshold": self.environment.spec.reward_threshold,
         }
         known = ((name, value) for name, value in stated.items() if value is not None)
-        return next(known, ("the log's best episode; instance.reference sets another", None))
+        return next(known, ("the logger's best episode; instance.reference sets another", None))
 
     def reference_values(self) -> tuple[float, float | None]:
-        """The returns that score 0 and 1. The latter is None if each log has its own."""
+        """The returns that score 0 and 1. The latter is None if only `best_return` is known."""
         least, top = self.published().get("ref_min_score"), self.reference[1]
         return (
             uniform_value(self.environment) if least is None else least,
             top.expert_value(self.environment) if isinstance(top, Trained) else top,
         )
+
+    @cached_property
+    def best_return(self) -> float:
+        """That of one fixed log, so that all seeds and sizes are scored on the same scale."""
+        return float(self.returns(REFERENCE_EPISODES, 0).max())
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -265,9 +271,7 @@ class RolloutScorer(Scorer):
 
         logged = [collector.returns(data.size, seed) for seed in data.seeds]
         uniform, stated = collector.reference_values()
-        best = np.array(
-            [[returns.max() if stated is None else float(stated)] for returns in logged]
-        )
+        best = collector.best_return if stated is None else float(stated)
         # With a discount the learner estimates another quantity than the value, so it stands apart.
         beliefs = {"discounted_estimate": believed, "discounted_value": discounted}
         columns = {

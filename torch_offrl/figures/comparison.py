@@ -3,13 +3,14 @@
 import itertools
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from torch_offrl.analysis.names import display_name
 from torch_offrl.analysis.results import (
     in_reading_order,
     learner_names,
@@ -45,8 +46,8 @@ _MORE_COLORS = ("#332288", "#999933", "#882255", "#444444", "#44AA99", "#AA4499"
 _CAPTIONS = {
     "comparison": (
         "How far each learner falls short, so lower is better. Bands and bars are 95% intervals "
-        "over seeds. A learner that does not get under the gray dotted line has done no better "
-        "than taking each state's most logged action."
+        "over seeds. Where there is a gray dotted line, a learner that does not get under it has "
+        "done no better than taking each state's most logged action."
     ),
     "overestimation": (
         "What each learner believes its policy is worth, minus what it is worth. Above zero it "
@@ -55,7 +56,8 @@ _CAPTIONS = {
 }
 
 
-def comparison_figures(summary: pd.DataFrame) -> Iterator[Drawn]:
+def comparison_figures(summary: pd.DataFrame, names: Mapping[str, str]) -> Iterator[Drawn]:
+    """`names` are the display names that users' learners gave themselves."""
     styles = method_styles(summary)
     summary = summary.assign(style=summary["method"].map(styles))
     curves = {key: rows for key in _numeric_keys(summary) if len(rows := _along(summary, key))}
@@ -70,7 +72,7 @@ def comparison_figures(summary: pd.DataFrame) -> Iterator[Drawn]:
         if is_cut:  # the curves show the rest better than pages of panels would
             drawn, caption = drawn[:2], f"{caption} These are the first of {len(drawn)} problems."
         for page, start in enumerate(range(0, len(drawn), MAX_PANELS), 1):
-            figure = _figure(drawn[start : start + MAX_PANELS], "size", column)
+            figure = _figure(drawn[start : start + MAX_PANELS], "size", column, names)
             yield Drawn(name + (f"_{page}" if page > 1 else ""), figure, caption)
     for key, rows in itertools.islice(curves.items(), MAX_KEYS):
         caption = (
@@ -80,7 +82,7 @@ def comparison_figures(summary: pd.DataFrame) -> Iterator[Drawn]:
         )
         if len(drawn := _by_problem(rows)) > MAX_PANELS:
             caption += f" These are the first of {len(drawn)} problems."
-        figure = _figure(drawn[:MAX_PANELS], key, "mean")
+        figure = _figure(drawn[:MAX_PANELS], key, "mean", names)
         yield Drawn("by_" + re.sub(r"\W", "_", key), figure, caption)
 
 
@@ -111,7 +113,11 @@ def _along(summary: pd.DataFrame, key: str) -> pd.DataFrame:
     return rows[points.groupby(rows["problem"]).transform("max") >= fewest]
 
 
-def _figure(problems: list[pd.DataFrame], x: str, column: str) -> Figure:
+def _figure(problems: list[pd.DataFrame], x: str, column: str, names: Mapping[str, str]) -> Figure:
+    methods = {method for rows in problems for method in rows["method"]}
+    shown = {method: display_name(method, names) for method in methods}
+    if len({*shown.values()}) == len(methods):  # a subclass may have inherited its name
+        problems = [rows.assign(method=rows["method"].map(shown)) for rows in problems]
     most_methods = max(rows["method"].nunique() for rows in problems)
     as_lines = [
         x != "size" or (rows[x].nunique() > 1 and most_methods <= MAX_LINES) for rows in problems
@@ -173,7 +179,7 @@ def method_styles(summary: pd.DataFrame) -> Styles:
 
 
 def _most_logged(rows: pd.DataFrame, x: str, column: str) -> "pd.Series[float] | None":
-    if column != "mean" or rows["task"].iloc[0] != "control":
+    if column != "mean" or rows["task"].iloc[0] != "control" or rows["cloning_value"].isna().all():
         return None
     # From the row with the most seeds, since rows of different jobs must not be averaged.
     fullest = rows.sort_values([x, "seeds"]).groupby(x).last()

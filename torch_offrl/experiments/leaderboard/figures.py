@@ -8,17 +8,29 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from torch_offrl.analysis.names import DISPLAY_NAMES, in_words
 from torch_offrl.experiments.leaderboard.rows import NAME
-from torch_offrl.experiments.leaderboard.standings import LOGGER, Contest, Family, interval
+from torch_offrl.experiments.leaderboard.standings import LOGGER, Contest, Family
 from torch_offrl.experiments.leaderboard.tables import Board
-from torch_offrl.figures.style import PALETTE, PESSIMISTIC, REFERENCE, Drawn, panels
+from torch_offrl.figures.style import (
+    GREEN,
+    NAIVE,
+    ORANGE,
+    PESSIMISTIC,
+    PINK,
+    REFERENCE,
+    SKY,
+    Drawn,
+    panels,
+)
 
 PROFILES_CAPTION = (
     "Performance profiles at the default settings: the share of runs that score above each "
-    "threshold, where all cases weigh the same. A curve that lies above another is better at every "
-    "threshold. The bands of the default and of new entrants are 95% bootstrap intervals."
+    "threshold, where all cases weigh the same, so higher is better. Each panel names the default, "
+    "the naive learner, the three best baselines and any new entrant. The others are light gray. "
+    "Bands are 95% intervals, for the default, the best baseline and new entrants."
 )
 FAMILY_CAPTION = (
     "{}. Left: each entrant's interquartile mean score with its 95% interval. Hollow points were "
@@ -26,57 +38,60 @@ FAMILY_CAPTION = (
     "and size, at its defaults. Blue is better than the logger, and red is worse."
 )
 THRESHOLDS = 241
+NAMED_BASELINES = 3
+# A built-in entrant has one color in every panel and report.
+_BASELINE_COLORS = {
+    **{"cql": GREEN, "iql": ORANGE, "bcq": PINK, "cloning": SKY, "one_step": "#882255"},
+    **{"spibb": "#999933", "dqn": "#332288", "model_based": "#661100"},
+    **{"td3_bc": GREEN, "rebrac": PINK, "sac_n": "#882255"},  # which never meet those above
+}
+Looks = dict[str, dict[str, Any]]
 
 
 def profiles_figure(board: Board) -> Drawn:
     count = len(board.families)
-    width = 2 + max(2.7 * min(count, 3), 4)
-    figure, axes = panels(count, height=2.5 if count > 3 else 3.2, width=width)
-    entrants = dict.fromkeys(e for family in board.families for e in family.defaults.table.index)
-    looks = _looks(list(entrants))
+    figure, axes = panels(count, height=3.2 if count > 3 else 4)
+    entrants = {entrant for family in board.families for entrant in family.defaults.table.index}
+    new = sorted(entrants - {*DISPLAY_NAMES, LOGGER})
+    dashes = itertools.cycle(["-", "--", "-.", (0, (1, 1))])
+    new_looks = {entrant: {"color": "black", "linestyle": next(dashes)} for entrant in new}
     for own, family in zip(axes, board.families, strict=True):
-        _draw_profiles(own, family.defaults, looks)
+        lines = _draw_profiles(own, family.defaults, new_looks)
         own.set_title(textwrap.fill(in_words(family.name), 35))
-    lines = {str(line.get_label()): line for own in axes for line in own.lines}
-    order = [entrant for entrant in looks if entrant in lines]
-    names = [textwrap.shorten(board.name(entrant), 35) for entrant in order]
-    legend = figure.legend(
-        [lines[e] for e in order], names, loc="outside right upper", handlelength=3
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+        names = [textwrap.shorten(board.name(entrant), 35) for entrant in lines]
+        below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.24)}
+        legend = own.legend(lines.values(), names, ncols=2, columnspacing=1, fontsize=7, **below)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
     figure.supylabel("share of runs above the threshold", size="medium")
     return Drawn(f"{NAME}_profiles", figure, PROFILES_CAPTION)
 
 
-def _looks(entrants: list[str]) -> dict[str, dict[str, Any]]:
-    """The default and a user's entrants stand out."""
-    leading = [e for e in entrants if e == "default" or e not in (*DISPLAY_NAMES, LOGGER)]
-    others = sorted(set(entrants) - {*leading, LOGGER})
-    colors = itertools.cycle(["black", "#8B0000", "#4B0082", "#006400"])
-    thin = itertools.cycle(itertools.product(["-", "--", "-."], PALETTE))
-    looks: dict[str, dict[str, Any]] = {
-        entrant: {"color": color, "linewidth": 2, "zorder": 3}
-        for entrant, color in zip(sorted(leading), colors, strict=False)
+def _draw_profiles(axes: Axes, contest: Contest, new_looks: Looks) -> dict[str, Line2D]:
+    """Returns the lines to be named, best first."""
+    ranked = list(contest.table.query("complete").index)
+    baselines = [entrant for entrant in ranked if entrant in _BASELINE_COLORS][:NAMED_BASELINES]
+    looks: Looks = {
+        "default": {"color": PESSIMISTIC},
+        "naive": {"color": NAIVE, "linestyle": "--"},
+        LOGGER: {"color": REFERENCE, "linestyle": ":"},
+        **{entrant: {"color": _BASELINE_COLORS[entrant]} for entrant in baselines},
+        **new_looks,
     }
-    for entrant, (dashes, color) in zip(others, thin, strict=False):
-        looks[entrant] = {"color": color, "linestyle": dashes, "linewidth": 1}
-    return looks | {LOGGER: {"color": REFERENCE, "linestyle": ":", "linewidth": 1.5}}
-
-
-def _draw_profiles(axes: Axes, contest: Contest, looks: dict[str, dict[str, Any]]) -> None:
-    scores = contest.runs["score"]
+    unnamed = {"color": "#cccccc", "linewidth": 0.8, "zorder": 1}
+    scores, lines = contest.runs["score"], {}
     ends = np.clip(scores.quantile(0.02), -1, 0) - 0.02, np.clip(scores.max(), 1, 1.5) + 0.02
     thresholds = np.linspace(*ends, THRESHOLDS)
-    for entrant, runs, weights in contest.weighted():
-        if contest.table.loc[entrant, "complete"]:
-            shares = weights @ (runs["score"].to_numpy()[:, None] > thresholds)
-            look = looks[entrant]
-            axes.plot(thresholds, shares[0], label=entrant, **look)
-            if "zorder" in look:
-                band = interval(shares)
-                axes.fill_between(thresholds, *band, color=look["color"], alpha=0.12, linewidth=0)
+    for entrant, runs, bootstrap in contest.resampled():
+        if entrant in ranked:
+            shares = bootstrap.weights @ (runs["score"].to_numpy()[:, None] > thresholds)
+            look = looks.get(entrant, unnamed)
+            (lines[entrant],) = axes.plot(thresholds, shares[0], label=entrant, **look)
+            if entrant in ("default", *baselines[:1], *new_looks):
+                band = bootstrap.interval(shares)
+                axes.fill_between(thresholds, *band, color=look["color"], alpha=0.1, linewidth=0)
     axes.set(xlabel="score threshold", xlim=ends, ylim=(0, 1.02))
+    return {entrant: lines[entrant] for entrant in ranked if entrant in looks}
 
 
 def family_figure(board: Board, family: Family) -> Drawn:
@@ -95,6 +110,11 @@ def family_figure(board: Board, family: Family) -> Drawn:
     means.set_yticks(range(len(names)), names, parse_math=False)
     means.axvline(1, color="black", linewidth=0.5, linestyle="--")
     means.set(xlabel="interquartile mean")
+    cells.set_title("mean score", size="medium")
+    if family.is_tuned:
+        faces = {"at defaults": PESSIMISTIC, "tuned in hindsight": "white"}
+        dots = [Line2D([], [], marker="o", color=PESSIMISTIC, mfc=face) for face in faces.values()]
+        means.legend(dots, faces, loc="lower center", bbox_to_anchor=(0.4, 1), ncols=2)
     means.grid(color="#eeeeee")
     name = "_".join([NAME, *family.name.replace(",", "").split()])
     return Drawn(name, figure, FAMILY_CAPTION.format(in_words(family.name).capitalize()))

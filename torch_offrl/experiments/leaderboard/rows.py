@@ -61,11 +61,20 @@ def own_rows(evidence: Evidence) -> pd.DataFrame:
     rows["entrant"] = pd.concat(_entrant_names(own) for _, own in rows.groupby("entrant"))
     rows = rows.assign(logger=logger_scores(rows)).dropna(subset="logger")  # no room for a score
     refused = pd.DataFrame(evidence.refusals, columns=["experiment", "sweep", "entrant", "reason"])
-    rows = pd.concat([rows, refused.assign(entrant=refused["entrant"].map(_untuned))])
+    rows = pd.concat(
+        [rows, _as_settings(rows), refused.assign(entrant=refused["entrant"].map(_untuned))]
+    )
     names = rows["sweep"].astype(str).str.extract("(?P<family>[^/]*)/?(?P<case>.*)")
     rows = typed(rows.assign(family=names["family"], case=names["case"]))
     rows = rows.round({"score": DECIMALS, "logger": DECIMALS})
     return rows.drop_duplicates([*RUN, *METHOD], ignore_index=True)
+
+
+def _as_settings(rows: pd.DataFrame) -> pd.DataFrame:
+    """`learner=X learner.KEY=V` is also a setting of the entrant `learner=X`, if there is one."""
+    names = rows["entrant"].str.extract(r"^(?P<entrant>learner=\S+) (?P<setting>\S+=.*)")
+    tried = rows.assign(entrant=names["entrant"], setting=names["setting"])
+    return tried[tried["entrant"].isin(rows["entrant"])]
 
 
 def _untuned(entrant: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from torch_offrl.analysis.results import group_ids
-from torch_offrl.analysis.statistics import ROUNDING, mean_between
+from torch_offrl.analysis.statistics import ROUNDING, margin_95, mean_between
 from torch_offrl.experiments.leaderboard.rows import CELL, METHOD, RUN
 from torch_offrl.randomness import Floats, Ints, stream
 
@@ -18,27 +18,39 @@ REPLICATES = 1000
 ORDER = ("tabular", "linear", "lower_bound", "control", "generated", "continuous", "gymnasium")
 
 
-def run_weights(cells: Ints) -> Floats:
-    """[1 + R, N] what each run weighs, in the sample and then in each replicate.
+class Bootstrap:
+    """Resamples the runs within each of their `cells` [N], which all weigh the same.
 
-    All `cells` [N] weigh the same. Those with one run have no spread of their own, so they are
-    resampled together, which also counts how they differ and errs on the wide side.
+    Cells with one run have no spread of their own, so they are resampled together, which also
+    counts how they differ and errs on the wide side.
+
+    Attributes:
+        weights: [1 + R, N] what each run weighs, in the sample and then in each replicate.
+        freedom: The degrees of freedom of the replicates' spread.
     """
-    rng, counts = stream("leaderboard"), np.bincount(cells)[cells]
-    weights = np.tile(1 / counts, (1 + REPLICATES, 1))
-    strata = np.where(counts > 1, cells, -1)
-    for stratum in np.unique(strata):
-        if (n := (members := strata == stratum).sum()) > 1:
-            # Drawing one fewer than there are keeps the variance right when they are few.
-            draws = rng.multinomial(n - 1, np.full(n, 1 / n), REPLICATES)
-            weights[1:, members] *= draws * n / (n - 1)
-    shares: Floats = weights / weights.sum(1, keepdims=True)
-    return shares
 
+    def __init__(self, cells: Ints) -> None:
+        rng, counts = stream("leaderboard"), np.bincount(cells)[cells]
+        weights = np.tile(1 / counts, (1 + REPLICATES, 1))
+        strata = np.where(counts > 1, cells, -1)
+        for stratum in np.unique(strata):
+            if (n := (members := strata == stratum).sum()) > 1:
+                # Drawing one fewer than there are keeps the variance right when they are few.
+                draws = rng.multinomial(n - 1, np.full(n, 1 / n), REPLICATES)
+                weights[1:, members] *= draws * n / (n - 1)
+        self.weights: Floats = weights / weights.sum(1, keepdims=True)
+        self.freedom = len(cells) - len(np.unique(strata))
+        self._is_pooled = bool((counts == 1).all())
 
-def interval(replicated: Floats) -> Floats:
-    """[2, ...] the 95% interval, from a sample's value and its replicates [1 + R, ...]."""
-    return np.quantile(replicated[1:], [0.025, 0.975], axis=0)
+    def interval(self, replicated: Floats) -> Floats:
+        """[2, ...] the 95% interval, from a sample's value and its replicates [1 + R, ...].
+
+        Between a cell's few seeds, the replicates' own quantiles would be far too close together.
+        """
+        if self._is_pooled and self.freedom:
+            return np.quantile(replicated[1:], [0.025, 0.975], axis=0)
+        margin = margin_95(replicated[1:].std(0), self.freedom)
+        return np.array([replicated[0] - margin, replicated[0] + margin])
 
 
 @dataclass(frozen=True)
@@ -84,14 +96,14 @@ class Contest:
             .reset_index()
         )
 
-    def weighted(self) -> Iterator[tuple[str, pd.DataFrame, Floats]]:
-        """Each entrant with its runs and their weights. Equal runs are resampled alike."""
-        known: dict[bytes, Floats] = {}
+    def resampled(self) -> Iterator[tuple[str, pd.DataFrame, Bootstrap]]:
+        """Each entrant with its runs. Equal runs are resampled alike, so differences are paired."""
+        known: dict[bytes, Bootstrap] = {}
         numbered = self.runs.assign(cell=group_ids(self.runs, CELL))
         for entrant, runs in numbered.groupby("entrant"):
             cells = runs["cell"].to_numpy()
             if (key := cells.tobytes()) not in known:
-                known[key] = run_weights(cells)
+                known[key] = Bootstrap(cells)
             yield str(entrant), runs, known[key]
 
     @cached_property
@@ -102,9 +114,12 @@ class Contest:
         for it and for all that are ahead of it.
         """
         everything, lines, found = self.runs.groupby([*CELL, "seed"]).ngroups, {}, {}
-        for entrant, runs, weights in self.weighted():
+        most = max(1, self.runs["score"].max())  # no exact score is above 1
+        for entrant, runs, bootstrap in self.resampled():
             cells = runs.groupby(CELL)
-            found[entrant] = _statistics(runs, weights)
+            found[entrant] = _statistics(runs, bootstrap.weights)
+            if entrant == LOGGER:  # who is in every run
+                of_all = bootstrap
             lines[entrant] = {
                 "cases": cells.ngroups,
                 "runs": len(runs),
@@ -115,13 +130,14 @@ class Contest:
                 "cpu_seconds": cells["cpu_seconds"].mean().mean(),
             }
             for name, values in found[entrant].items():
-                low, high = interval(values) if len(runs) > 1 else (np.nan, np.nan)
+                least = 0 if name == "below_logger" else None
+                low, high = bootstrap.interval(values).clip(least, most)
                 lines[entrant] |= {name: values[0], f"{name}_low": low, f"{name}_high": high}
         table = pd.DataFrame.from_dict(lines, orient="index").rename_axis("entrant")
         rivals = [name for name in table.index[table["complete"]] if name != LOGGER]
         for name, sign in _BETTER.items():
             merits = {entrant: sign * found[entrant][name] for entrant in rivals}
-            table[f"{name}_is_best"] = table.index.isin(_best(merits) if everything > 1 else [])
+            table[f"{name}_is_best"] = table.index.isin(_best(merits, of_all))
         return table.sort_values(["runs", "interquartile_mean"], ascending=False, kind="stable")
 
 
@@ -138,13 +154,13 @@ def _statistics(runs: pd.DataFrame, weights: Floats) -> dict[str, Floats]:
     }
 
 
-def _best(merits: dict[str, Floats]) -> list[str]:
-    if len(merits) < 2:
+def _best(merits: dict[str, Floats], bootstrap: Bootstrap) -> list[str]:
+    if len(merits) < 2 or not bootstrap.freedom:
         return []
     ranked = sorted(merits, key=lambda name: -merits[name][0])
-    top = merits[ranked[0]]
+    lead = {name: bootstrap.interval(merits[ranked[0]] - merits[name])[0] for name in ranked}
     # Being noisy must not lift an entrant over one that is clearly behind.
-    return list(takewhile(lambda name: interval(top - merits[name])[0] <= ROUNDING, ranked))
+    return list(takewhile(lambda name: lead[name] <= ROUNDING, ranked))
 
 
 def _on_shared_seeds(rows: pd.DataFrame) -> pd.DataFrame:

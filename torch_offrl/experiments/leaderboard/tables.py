@@ -13,37 +13,36 @@ import yaml
 
 from torch_offrl.analysis.findings import listed
 from torch_offrl.analysis.names import display_name, in_words
-from torch_offrl.analysis.tables import Table, marked
+from torch_offrl.analysis.tables import Table, marked, size_text
 from torch_offrl.experiments.leaderboard.rows import CELL, NAME, OTHER_LOGS
 from torch_offrl.experiments.leaderboard.standings import LOGGER, Contest, Family
 
 IN_HINDSIGHT = ", tuned in hindsight"
 NOT_RUN = "not run"
-SCORE = "A score is 0 for uniform play and 1 for optimal play. Cases and sizes weigh the same."
-IQM = "IQM is the interquartile mean of the runs' scores, and a fit that diverged scores 0."
-INTERVAL = "Brackets are 95% intervals from a bootstrap that resamples each case's seeds."
+SCORE = "A score is 0 for uniform play and 1 for optimal play, and all cases weigh the same."
+IQM = "IQM is the interquartile mean, with a 95% stratified bootstrap interval."
+ONE_SEED = "Cases with one seed are resampled together, which widens the intervals."
+FEW_SEEDS = "A case's few seeds can miss its rare failures, which makes an interval too narrow."
 TAILS = (
-    "'worst tenth' is the mean of the lowest tenth of runs, 'below logger' the share that are "
-    "worse than the logging policy, and 'CPU s' the learner's seconds for one log."
+    "'worst tenth' is the mean of the lowest tenth of runs, 'below logger' the share that lose to "
+    "the logging policy, and 'CPU s' the seconds of one fit."
 )
+OTHER_MACHINE = "Stored rows were timed on another machine."
 HINDSIGHT = (
-    "Tuning takes, for each case, the best of the entrant's settings by the true score, which no "
-    "offline learner can do."
+    "Tuning picks each case's best setting by the true score, which no offline learner can do."
 )
-ONE_SEED = "Cases with one seed are resampled together instead, which widens the intervals."
-_PLAYED = "Gymnasium scores come from rollouts, so they are not exact, and 1 is the trained expert."
-_NO_FEATURES = (
-    "Only FVI uses the linear features: the baselines have no linear form, and their networks "
-    "would cost over a thousand times as much as their tables, which they use here."
-)
+_NO_FEATURES = "In the linear and lower-bound families FVI uses features, and the baselines tables."
+_HOME = "The default was developed on other logs of the control problems, which favors it there."
 # By how the name of a family or of one of its cases begins.
 _NOTES = {
     "linear": _NO_FEATURES,
-    "lower_bound": "A lower bound has two forms, and each entrant is scored on its worse one.",
     "lower_bound/": _NO_FEATURES,
+    "lower_bound": "A lower bound has two forms, and each entrant is scored on its worse one.",
+    "control": _HOME,
     "continuous/lqr": "On lqr, where uniform play diverges, a heavy-handed controller scores 0.",
-    "gymnasium": _PLAYED,
+    "gymnasium": "Gymnasium scores come from rollouts, and there 1 is a trained expert.",
 }
+MOST_NAMED = 3  # cases, under a family's table
 _OTHER_LOGS = (
     "Rows 'as stored' come from other logs than the runs here, as they do wherever the logging "
     "agent has been trained anew. Compare the two only roughly, or run those entrants too."
@@ -79,8 +78,7 @@ class Board:
     def overview(self, tuned: bool = False) -> Table:
         """Entrants by families: the interquartile mean, or why there is none."""
         shown = [family for family in self.families if family.is_tuned or not tuned]
-        contests = [family.hindsight if tuned else family.defaults for family in shown]
-        tables = [contest.table for contest in contests]
+        tables = [(family.hindsight if tuned else family.defaults).table for family in shown]
         # Entrants that ran everywhere come first, in the order of their mean rank.
         ranks = pd.concat([t["interquartile_mean"].rank(pct=True) for t in tables], axis="columns")
         merits = ranks.agg(["count", "mean"], axis="columns").drop(LOGGER)
@@ -101,10 +99,15 @@ class Board:
             in_words(family.name): [cell(family, table, entrant) for entrant in order]
             for family, table in zip(shown, tables, strict=True)
         }
-        cells = pd.DataFrame({"learner": list(map(self.name, order))} | columns, dtype=object)
-        reasons = [f"({letter}) The learner {reason}." for reason, letter in marks.items()]
-        sizes = (f"{_extent(own)} ({name})" for name, own in zip(columns, contests, strict=True))
-        note = " ".join([f"Scores are over {', '.join(sizes)}.", *reasons])
+        # An entrant with one setting is in the contest, but must not pass for tuned.
+        settings = pd.concat([table["settings"] for table in tables]).groupby(level=0).max()
+        names = [
+            self.name(entrant) + ", untuned" * bool(tuned and settings[entrant] == 1)
+            for entrant in order[:-1]
+        ]
+        cells = pd.DataFrame({"learner": [*names, self.name(LOGGER)]} | columns, dtype=object)
+        cells.loc[len(cells)] = ["Number of runs", *(f"{t['runs'].max():,}" for t in tables)]
+        note = " ".join(f"({letter}) The learner {reason}." for reason, letter in marks.items())
         notes = [note for family in shown for note in _notes(family)]
         how = "tuned in hindsight" if tuned else "at the default settings"
         legend = (SCORE, *[HINDSIGHT] * tuned, *dict.fromkeys(notes))
@@ -127,15 +130,22 @@ class Board:
         )
         contests = (family.defaults, family.hindsight)
         sizes = [_extent(contest) for contest in contests]
+        cases = [in_words(case) for case in family.defaults.runs["case"].unique()]
         note = [
             f"Scores are over {sizes[0]}"
-            + f", and with tuning over {sizes[1]}" * (sizes[0] != sizes[1])
-            + "."
+            + f" ({', '.join(cases)})" * (len(cases) <= MOST_NAMED)
+            + f", and tuned ones over {sizes[1]}" * (sizes[0] != sizes[1])
+            + ".",
+            *self._gaps(family),
         ]
-        note += self._gaps(family)
-        is_thin = any((contest.cases["seeds"] == 1).any() for contest in contests)
-        legend = (SCORE, *_notes(family), IQM, INTERVAL, *[ONE_SEED] * is_thin, TAILS)
-        legend += (HINDSIGHT,) * family.is_tuned
+        seeds = pd.concat([contest.cases["seeds"] for contest in contests])
+        is_mixed = bool(self.ran_here and set(defaults.index) - self.ran_here - {LOGGER})
+        legend = (
+            *(SCORE, *_notes(family), IQM),
+            *[ONE_SEED] * bool((seeds == 1).any()),
+            *[FEW_SEEDS] * bool(seeds.between(2, 4).any()),
+            *(TAILS, *[OTHER_MACHINE] * is_mixed, *[HINDSIGHT] * family.is_tuned),
+        )
         heading = f"{NAME}: {in_words(family.name)}"
         return Table(heading, cells.set_axis(names, axis="columns"), legend, " ".join(note))
 
@@ -148,7 +158,28 @@ class Board:
         for reason, names in refusing.items():
             yield f"Left out: {', '.join(names)}. {'Each' if len(names) > 1 else 'It'} {reason}."
         if counts := [f"{n} of {self.name(str(e))}" for e, n in table["diverged"].items() if n]:
-            yield f"Fits that diverged: {', '.join(counts)}."
+            yield f"Fits that diverged score 0: {', '.join(counts)}."
+
+    def suite(self) -> Table:
+        """What the families hold."""
+        lines = []
+        for family in self.families:
+            cells = family.defaults.cases.query("entrant == @LOGGER")
+            cells = cells.sort_values("size", kind="stable")
+            sizes = (
+                cells["size"].map(size_text).groupby(cells["case"], sort=False).agg(" and ".join)
+            )
+            seeds = dict.fromkeys(map(str, family.defaults.cases["seeds"].agg(["min", "max"])))
+            cases = (
+                f"{', '.join(own.index)} ({size})" for size, own in sizes.groupby(sizes, sort=False)
+            )
+            lines.append([in_words(family.name), in_words("; ".join(cases)), " to ".join(seeds)])
+        note = (
+            "A case is a problem, a logger and a size. A size counts episodes, or samples for each "
+            "step where those are drawn apart. A run is one seed of one case."
+        )
+        columns = ["family", "problems and loggers (sizes)", "seeds"]
+        return Table(f"{NAME}: the cases", pd.DataFrame(lines, columns=columns), (), note)
 
     def small_form(self) -> Iterator[Table]:
         """How well `sweep=small` ranks each family's entrants, if more than that has been run."""
@@ -255,12 +286,11 @@ def _headline(row: Any, table: pd.DataFrame) -> str:
 
 
 def _at_defaults(row: Any, table: pd.DataFrame, is_logger: bool) -> dict[str, str]:
-    below = marked(f"{row['below_logger']:.0%}", row["below_logger_is_best"])
     return {
         "IQM": _headline(row, table),
         "mean": _score(row, "mean"),
         "worst tenth": _score(row, "worst_tenth", 2),
-        "below logger": "-" if is_logger else below,
+        "below logger": "-" if is_logger else f"{row['below_logger']:.0%}",
         "CPU s": _seconds(row["cpu_seconds"]),
     }
 
@@ -268,13 +298,14 @@ def _at_defaults(row: Any, table: pd.DataFrame, is_logger: bool) -> dict[str, st
 def _seconds(seconds: float) -> str:
     if math.isnan(seconds):
         return "-"
-    return "<0.001" if seconds < 0.001 else f"{float(f'{seconds:.2g}'):g}"
+    if seconds < 0.001:
+        return "<0.001"
+    return f"{seconds:#.2g}" if seconds < 9.95 else f"{seconds:,.0f}"
 
 
 def _in_hindsight(row: Any, table: pd.DataFrame, is_logger: bool) -> dict[str, str]:
     counts = dict.fromkeys(map(str, (row["fewest_settings"], row["settings"])))
     return {
-        "tuned IQM": _headline(row, table),
-        "tuned mean": _score(row, "mean"),
+        "tuned IQM": _headline(row, table) if row["settings"] > 1 else "-",
         "settings": "-" if is_logger else " to ".join(counts),
     }
