@@ -81,15 +81,19 @@ def test_gaps_and_new_categories_are_handled_and_flagged(policy):
         policy.predict(pd.DataFrame([row]).drop(columns="spend"))
 
 
+def as_documented(rows):
+    """The variables of the lines that the docs give for an exported program."""
+    page, given = (Path(__file__).parents[2] / "docs/formats.md").read_text(), {"rows": rows}
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], given)
+    return given
+
+
 def test_the_exported_program_agrees_on_raw_rows(policy, tmp_path, monkeypatch):
-    """With the lines that the docs give for it."""
     monkeypatch.chdir(tmp_path)
     policy.save("policy")
     offrl.load_policy("policy").export("policy.pt2")
     rows = customers(50, seed=1).replace({"plan": {"team": "platinum"}})
-    page = (Path(__file__).parents[2] / "docs/formats.md").read_text()
-    given = {"rows": rows}
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], given)
+    given = as_documented(rows)
     assert given["q"].amax(1).tolist() == pytest.approx(policy.predict(rows)["q"].tolist())
     assert given["actions"] == policy.predict(rows)["action"].tolist()
     assert "torch_offrl" not in json.dumps(given["labels"])
@@ -143,6 +147,48 @@ def test_gaps_can_be_kept_and_a_policy_remembers_how_they_were_filled():
     few = visits(seed=1)[1][:15]  # too few to tell which columns persist
     assert few["plan"].isna().any()
     assert not np.isnan(fitted.read_log(few).states[:, 0]).any()
+
+
+@pytest.fixture(scope="module")
+def carrying():
+    whole, table = visits()
+    table["reward"] = whole["level"] + 30 * (whole["plan"] == "gold")
+    return offrl.fit(table, columns={"state": list(whole)}, discount=0, **EXACT)
+
+
+@pytest.mark.parametrize("layout", ["episodes", "shuffled", "units", "next states"])
+def test_predict_fills_gaps_as_the_log_is_filled(carrying, layout):
+    whole, table = visits(seed=1)
+    if layout == "next states":  # they know what the row below lacks
+        later = whole.groupby(table["episode"]).shift(-1).add_prefix("next_")
+        table = table.join(later).assign(terminated=table["step"] == 4)
+    elif layout != "episodes":
+        table = table.sample(frac=1, random_state=0)
+        table = table.rename(columns={"episode": "customer_id"} if layout == "units" else {})
+    log, found = carrying.read_log(table), carrying.predict(table).iloc[:, 2:]
+    learned_from = carrying.decide(log.states[log.state], 0 * log.step).q[:, 0]
+    assert found["q"][log.source_rows].tolist() == pytest.approx(learned_from)
+    assert found["note"].str.contains("level is carried over").sum() > 30
+
+
+def test_rows_of_unknown_episodes_borrow_nothing_and_old_policies_never_do(carrying):
+    table = visits(seed=1)[1]
+    alone = pd.concat([carrying.predict(table[row : row + 1]) for row in range(20)])
+    found = carrying.predict(table.drop(columns="episode"))
+    assert found["q"][:20].tolist() == pytest.approx(alone["q"].tolist())
+    assert not found["supported"][table["level"].isna()].any()
+    stored = carrying.description.model_dump()
+    del stored["layout"]["carries_in_predict"]
+    old = offrl.Policy(type(carrying.description)(**stored), carrying.arrays).predict(table)
+    assert old["q"].tolist() == found["q"].tolist()
+    assert old["supported"][table["level"].isna()].any()
+
+
+def test_the_lines_for_an_exported_program_carry_gaps_too(carrying, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    carrying.export("policy.pt2")
+    given = as_documented(rows := visits(seed=1)[1])
+    assert given["q"].amax(1).tolist() == pytest.approx(carrying.predict(rows)["q"].tolist())
 
 
 def test_another_log_is_read_with_the_policys_kinds(policy):

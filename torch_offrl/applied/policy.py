@@ -151,7 +151,8 @@ class Policy:
             supported, samples: Whether, and how often, the log took that action in that state. For
                 vectors they count up to 30 rows in nearby clusters, which is lenient in many
                 dimensions. A continuous action counts within two of 16 bins.
-            note: For vectors, each gap, new category, and date outside the log's.
+            note: For vectors, each gap and whether it was carried over from the same episode, each
+                new category, and each date outside the log's.
         """
         about, schema = self.description, self.schema
         query = read_query(states, about.columns, schema, about.horizon, step)
@@ -164,9 +165,10 @@ class Policy:
             codes, names = query.labels()
             decisions = self.decide(self.state_numbers(names)[codes], query.steps, allowed)
             return pd.DataFrame({"state": _typed(names)[codes]} | self._choices(decisions))
-        vectors = query.vectors(allows_gaps=about.layout is not None)
+        vectors = query.carried(given := query.vectors(allows_gaps=about.layout is not None))
         table = pd.DataFrame(self._choices(self.decide(vectors, query.steps, allowed)))
-        return table.assign(note=vector_notes(vectors, schema.state)) if about.layout else table
+        notes = {"note": vector_notes(given, vectors, schema.state)} if about.layout else {}
+        return table.assign(**notes)
 
     def read_log(self, log: TableSource, columns: Mapping[str, Any] | None = None) -> Log:
         """Another log, with its states and actions read as those of the policy's own were."""
@@ -258,7 +260,7 @@ class Policy:
             found.q[unknown], found.uncertainty[unknown], found.samples[unknown] = np.nan, np.inf, 0
         elif evidence:
             found.samples[:] = self._support.samples(self._standardized(states))
-            found.samples[unfamiliar(states, self.schema.state)] = 0
+            found.samples[unfamiliar(states, self.schema)] = 0
         return found
 
     def _steer(self, states: NDArray[Any], steps: Ints, evidence: bool) -> Decisions:
@@ -275,7 +277,7 @@ class Policy:
         elif evidence:
             counts = self._support.samples(self._standardized(states))
             samples = samples_near(counts, action, logged).clip(max=MAX_SAMPLES)
-            samples[unfamiliar(states, self.schema.state)] = 0
+            samples[unfamiliar(states, self.schema)] = 0
         return Decisions(
             np.ones((len(q), 1)), q[:, None], uncertainty[:, None], samples[:, None], action
         )
@@ -326,7 +328,10 @@ class Policy:
         if self.is_continuous:
             labels |= {"action_columns": self.schema.action, "action_range": about.action_range}
         kept = {"name", "kind", "categories"}
-        labels["columns"] = [column.model_dump(include=kept) for column in self.schema.state]
+        labels["columns"] = [
+            column.model_dump(include=kept) | {"carried": column.carried if is_carried else None}
+            for column, is_carried in zip(self.schema.state, self.schema.carried, strict=True)
+        ]
         write_program(Path(path), self.module, example[: 3 - self.is_continuous], labels, overwrite)
 
     @cached_property

@@ -7,6 +7,7 @@ fit noise with it. A category's is kept, since the other indicators show that ga
 """
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ def treated(
             # Unmarked, gaps pass for average values, which misleads if the number matters.
             fifths = np.nanquantile(values, [0.2, 0.4, 0.6, 0.8]).searchsorted(values)
             found[place] = column.model_copy(update={"marks_gaps": foretells(fifths)})
-    schema = states.schema.model_copy(update={"state": tuple(found)})
+    schema = states.schema.model_copy(update={"state": tuple(found), "carries_in_predict": True})
     return dataclasses.replace(states, schema=schema)
 
 
@@ -74,11 +75,17 @@ def filled(states: States, episode: Ints, notes: list[str]) -> States:
     if not (names := [column.name for column in columns if column.carried]):
         return states
     notes.append(
-        f"gaps in {listed(names)} were filled from the same episode, which predict does not "
-        f"do; columns.carry_forward=false keeps them"
+        f"gaps in {listed(names)} were filled from the same episode, so give predict the "
+        f"episode's earlier rows too; columns.carry_forward=false keeps them"
     )
     has_next = states.next_state >= 0
     vectors = states.table[np.append(states.state, states.next_state[has_next])]
+    carry(vectors, has_next, episode, columns)
+    return numbered(states.schema, list(vectors.T), has_next, has_next)
+
+
+def carry(vectors: Floats, has_next: Flags, episode: Ints, columns: Sequence[StateColumn]) -> None:
+    """Fill gaps in place, in N states in order of time, and then the next states that they have."""
     # Each row's state, and then its next state, as one series in time.
     order = np.append(np.arange(len(episode)), np.flatnonzero(has_next)).argsort(kind="stable")
     episodes = np.append(episode, episode[has_next])[order]
@@ -87,4 +94,3 @@ def filled(states: States, episode: Ints, notes: list[str]) -> States:
             series = pd.Series(values[order]).groupby(episodes).ffill()
             is_fixed = column.carried == "both ways"
             values[order] = series.groupby(episodes).bfill() if is_fixed else series
-    return numbered(states.schema, list(vectors.T), has_next, has_next)

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from torch_offrl.logs.actions import action_sets
 from torch_offrl.logs.cells import Flags
-from torch_offrl.logs.columns import Columns, Roles, as_learned, find_roles
-from torch_offrl.logs.episodes import episode_ids
+from torch_offrl.logs.columns import ENDINGS, Columns, Roles, as_learned, find_roles
+from torch_offrl.logs.episodes import episode_ids, ordered_rows
 from torch_offrl.logs.formats import MinariDataset, open_table
+from torch_offrl.logs.gaps import carry
 from torch_offrl.logs.raw_table import Labels, RawTable
 from torch_offrl.logs.schema import Schema, StateColumn
 from torch_offrl.logs.states import MISSING, NEW, irregular, read_labels, read_vectors
@@ -27,6 +28,7 @@ class Query:
     """N rows of states, with their `steps` [N] from 0."""
 
     raw: RawTable
+    columns: Columns
     roles: Roles
     schema: Schema
     steps: Ints
@@ -44,6 +46,26 @@ class Query:
         for name, rows in zip(names, wrong.T, strict=True):
             self.raw.refuse(rows, name, "is missing")
         return vectors
+
+    def carried(self, vectors: Floats) -> Floats:
+        """`vectors` [N, k] with their gaps filled as the log's were, if rows say whose they are.
+
+        Steps alone do not say that, since the rows may be those of N different customers.
+        """
+        roles, columns = self.roles, self.schema.state
+        has_owners = any(map(roles.one, ("episode", "unit", "environment")))
+        if not (has_owners and np.isnan(vectors[:, self.schema.carried]).any()):
+            return vectors
+        rows = ordered_rows(self.raw, roles, self.columns, [])
+        series, has_next = (
+            vectors[rows.source_rows],
+            ~rows.terminated & bool(roles.one("next_state")),
+        )
+        if has_next.any():
+            after = read_vectors(rows.raw, roles.found["next_state"], columns, needed=False)
+            series = np.concatenate([series, after[has_next]])
+        carry(series, has_next, rows.run, columns)
+        return series[rows.source_rows.argsort()]
 
     def allowed(self, actions: Sequence[str]) -> Flags | None:
         """[N, A], if the rows say."""
@@ -72,6 +94,8 @@ def read_query(
     is_table = isinstance(states, str | os.PathLike | pd.DataFrame | Mapping | MinariDataset)
     is_named = is_table or (isinstance(states, list) and any(isinstance(s, dict) for s in states))
     keys = {"episode", "step", "state", "available", "unit", "ignore"}
+    if any(schema.carried):
+        keys |= {"environment", "next_state", *ENDINGS}
     named = Columns(**columns.model_dump(include=keys))
     raw = open_table(states if is_table else {"state": states}, named, schema, keep_gaps)
     roles = find_roles(raw, named, ["state"], True, schema if is_named else None)
@@ -83,18 +107,24 @@ def read_query(
         steps = steps_to_predict(raw, column, episode, schema.clock, horizon)
     if horizon and (wrong := (steps < 0) | (steps >= horizon)).any():
         raw.fail(int(wrong.argmax()), f"the step must be from {first} to {horizon - 1 + first}")
-    return Query(raw, roles, schema, steps)
+    return Query(raw, named, roles, schema, steps)
 
 
-def unfamiliar(vectors: Floats, columns: Sequence[StateColumn]) -> Flags:
-    """[N] which raw vectors have a category, or a gap in a column, that the log never had."""
-    cells = irregular(vectors, columns)
-    return np.asarray((cells[NEW] | cells[MISSING] & [not c.has_gaps for c in columns]).any(1))
+def unfamiliar(vectors: Floats, schema: Schema) -> Flags:
+    """[N] which raw vectors have a category, or a gap in a column, that the log never had.
+
+    A gap that the log would have filled from its episode counts as such.
+    """
+    cells, has_gaps = irregular(vectors, schema.state), [c.has_gaps for c in schema.state]
+    return np.asarray((cells[NEW] | cells[MISSING] & (np.invert(has_gaps) | schema.carried)).any(1))
 
 
-def vector_notes(vectors: Floats, columns: Sequence[StateColumn]) -> NDArray[np.object_]:
+def vector_notes(
+    given: Floats, used: Floats, columns: Sequence[StateColumn]
+) -> NDArray[np.object_]:
     """[N] what had to be filled in or held back in each row, or an empty text."""
-    notes, cells = np.full(len(vectors), "", dtype=object), irregular(vectors, columns)
+    notes = np.full(len(used), "", dtype=object)
+    cells = {"is carried over": np.isnan(given) & ~np.isnan(used)} | irregular(used, columns)
     for (place, column), what in itertools.product(enumerate(columns), cells):
         rows = cells[what][:, place]
         notes[rows] += np.where(notes[rows] == "", "", "; ") + f"{column.name} {what}"

@@ -54,6 +54,8 @@ class Schema(Settings):
     Attributes:
         action_kind: "levels" are labels too, but 0.5 and 0.50 are then the same one.
         identifiers: The columns that were taken out of the state and the next state.
+        carries_in_predict: Whether `predict` fills gaps as they were `carried` in the log. Policies
+            that lack it were saved by a release which never did.
     """
 
     has_vectors: bool
@@ -62,3 +64,9 @@ class Schema(Settings):
     action_kind: ActionKind = "labels"
     clock: Clock = Clock()
     identifiers: tuple[str, ...] = ()
+    carries_in_predict: bool = False
+
+    @property
+    def carried(self) -> list[bool]:
+        """For each column, whether `predict` fills its gaps from the same episode."""
+        return [self.carries_in_predict and bool(column.carried) for column in self.state]

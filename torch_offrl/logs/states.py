@@ -93,10 +93,12 @@ def read_column(raw: RawTable, name: str, column: StateColumn, needed: Flags | b
     return (values.astype(np.float32).astype(float) if column.is_float32 else values) + 0.0
 
 
-def read_vectors(raw: RawTable, names: Sequence[str], columns: Sequence[StateColumn]) -> Floats:
+def read_vectors(
+    raw: RawTable, names: Sequence[str], columns: Sequence[StateColumn], needed: bool = True
+) -> Floats:
     """[N, k] raw vectors, as `read_column` gives them."""
     pairs = zip(names, columns, strict=True)
-    return np.stack([read_column(raw, name, column, True) for name, column in pairs], 1)
+    return np.stack([read_column(raw, name, column, needed) for name, column in pairs], 1)
 
 
 def in_order(names: Iterable[str]) -> NDArray[np.object_]:
