@@ -139,7 +139,9 @@ def in_pieces(world, seed, simulate):
     return log.assign(truncated=is_cut).drop(columns=["episode", "step"])
 
 
-@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 40), marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "seeds", [[0, 1, 2, 3, 16, 17], pytest.param(range(4, 40), marks=pytest.mark.slow)]
+)
 def test_a_clean_log_loses_no_row(simulate, world, seeds):
     for seed in seeds:
         clean = simulate(world, seed, episodes=[4, 10, 30, 60][seed % 4])

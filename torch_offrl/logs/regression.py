@@ -83,10 +83,16 @@ def errors(target: Floats, inputs: Sequence[Input], fitted: Flags) -> Floats:
     return _dot(misses, misses)
 
 
-def evidence(errors: Floats, lower: Floats) -> float:
-    """By how many standard errors the `lower` errors are below the others, row for row."""
-    gain = errors - lower
-    return float(gain.sum() / (gain.std() * len(gain) ** 0.5 + 1e-9)) if len(gain) > 9 else 0
+def evidence(errors: Floats, lower: Floats, episode: Ints | None = None) -> float:
+    """By how many standard errors the `lower` errors are below the others, row for row.
+
+    Rows of one `episode` may gain together, and then count for less.
+    """
+    if len(gain := errors - lower) < 10:
+        return 0
+    luck = gain - gain.mean()
+    together = luck if episode is None else np.bincount(episode, luck)
+    return float(gain.sum() / (max(luck @ luck, together @ together) ** 0.5 + 1e-9))
 
 
 def association(residuals: Floats, inputs: Sequence[Input]) -> float:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+import scipy  # which loads scipy.special when it is first used
 
 from torch_offrl.errors import Caution
 from torch_offrl.logs import regression
@@ -20,6 +21,7 @@ from torch_offrl.randomness import Floats, Ints
 
 NEARLY_ALL = 0.9
 SURE = 3.3  # standard errors
+BY_CHANCE = 0.01
 _HEAD, _MOST_STREAMS = 50_000, 1024
 
 
@@ -215,7 +217,14 @@ def reset_successors(
     # Where environments take turns, the next episode in the file is not the one that followed.
     is_telling = inside.any() and leads_to_start[inside].mean() < 0.5
     fits = leads_to_start if is_telling else states.agree(successor, np.roll(states.state, -1))
-    if not inside.any() or fits[cut].sum() < max(2, 0.75 * cut.sum()):
+    if not inside.any() or (fitting := int(fits[cut].sum())) < max(2, 0.75 * cut.sum()):
         return cut & False
     found = Moves(states, successor).restart(cut, inside, is_first)
+    if found is None:  # if they are ordinary moves, how often do their states lead to first ones?
+        firsts = np.bincount(states.state[is_first], minlength=len(states.table)) / is_first.sum()
+        hits = (firsts > 0 if is_telling else firsts)[successor]
+        shares = pd.Series(hits).where(inside | cut).groupby(states.state).transform("mean")
+        is_shown = _among(states.state[cut], states.state[inside])
+        chance = np.where(is_shown, shares[cut], hits[inside].mean()).mean()
+        found = None if scipy.special.bdtrc(fitting - 1, cut.sum(), chance) < BY_CHANCE else False
     return _settled(rows, cut, found, what, "set columns.autoreset=same_step or disabled", notes)

@@ -39,8 +39,10 @@ def where(offset: int) -> str:
 class Question:
     """What explains a `target` [n, m] on some `rows`. Their `own` inputs come in some forms."""
 
-    def __init__(self, target: Floats, own: Sequence[list[Input]], rows: Flags) -> None:
-        self.target, self.own, self.rows = target, own, rows
+    def __init__(
+        self, target: Floats, own: Sequence[list[Input]], rows: Flags, episode: Ints
+    ) -> None:
+        self.target, self.own, self.rows, self.episode = target, own, rows, episode
         misses = [(target - predictions(target, form, rows)) * rows[:, None] for form in own]
         self.errors = [float(np.square(found).sum()) for found in misses]
         self.misses = misses[np.argmin(self.errors)]
@@ -64,7 +66,7 @@ class Question:
             share = min(
                 share, 1 - (lower.sum() + 1e-3 * self._spread(rows)) / (usual.sum() + 1e-300)
             )
-            if evidence(usual, lower) < sure or share < margin:
+            if evidence(usual, lower, self.episode[rows]) < sure or share < margin:
                 return 0
         return share
 
@@ -92,6 +94,7 @@ class Sample:
         count = min(size, LABEL_ROWS if self.are_labels else VECTOR_ROWS)
         self.rows = np.sort(stream("audit").choice(size, count, replace=False))
         self.every = np.ones(count, dtype=bool)
+        self.episode = pd.factorize(log.episode[self.rows])[0]
         self.next_state = log.next_state[self.rows]
         self.moves = self.next_state >= 0
         # A bandit has periods for steps, or in a drift any row nearby would explain a reward.
@@ -112,19 +115,23 @@ class Sample:
         if self.are_labels:  # a table has nothing to say about a pair that it meets once
             pair = own[0] if self.log.is_continuous else own[0] * len(self.log.actions) + own[1]
             recurs = pd.Series(pair).duplicated(keep=False).to_numpy()
-        return Question(self.log.reward[self.rows, None], forms, recurs)
+        return Question(self.log.reward[self.rows, None], forms, recurs, self.episode)
 
     @cached_property
     def successor(self) -> Question:
         own = [self.state(), self.action()]
-        return Question(self.as_target(self.next_state), [own, [self.step, *own]], self.moves)
+        return Question(
+            self.as_target(self.next_state), [own, [self.step, *own]], self.moves, self.episode
+        )
 
     @cached_property
     def choice(self) -> Question:
         """What explains the action."""
         taken = self.log.action[self.rows]
         target = self._amounts(taken) if self.log.is_continuous else regression.indicators(taken)
-        return Question(target, [[self.state()], [self.step, self.state()]], self.every)
+        return Question(
+            target, [[self.state()], [self.step, self.state()]], self.every, self.episode
+        )
 
     def at(self, offset: int) -> Ints:
         rows: Ints = (self.rows + offset).clip(0, len(self.log.state) - 1)

@@ -54,5 +54,5 @@ def _tells_of(sample: Sample, action: str, earlier: list[str]) -> bool:
     if not sample.are_labels:
         columns = [log.schema.state[place] for place in places]
         known = regression.features(regression.coordinates(states[:, places], columns))
-    choice = Question(taken, [[known]], sample.every)
+    choice = Question(taken, [[known]], sample.every, sample.episode)
     return choice.saves(sample.state(), [known], sample.every) > 0
