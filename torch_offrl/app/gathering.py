@@ -69,6 +69,7 @@ class Gathered:
     left_out: list[LeftOut] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     display_names: dict[str, str] = field(default_factory=dict)
+    _findings: dict[object, list[str]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def levels(self) -> Sequence[float]:
@@ -129,9 +130,15 @@ class Gathered:
         return [f"{part.title}: {self.findings(part, names)[0]}" for part in parts]
 
     def findings(self, part: Part, names: set[str] | None = None) -> list[str]:
-        if part.report and (own := part.report.experiment.findings(part.report.evidence)):
-            return own
-        rows = self._named(self._shown, part.names & (names or part.names))
+        """They are kept, since the page and the terminal mostly ask for the same."""
+        key = part.title, frozenset(part.names & (names or part.names))
+        if key not in self._findings:
+            own = part.report and part.report.experiment.findings(part.report.evidence)
+            self._findings[key] = own or self._general_findings(set(key[1]))
+        return self._findings[key]
+
+    def _general_findings(self, names: set[str]) -> list[str]:
+        rows = self._named(self._shown, names)
         is_lone = lone_forms(rows, self._form_keys)
         rivals = rows.groupby(["problem", "size"])["method"].transform("nunique")
         if not (is_unfair := is_lone & (rivals > 1)).any():

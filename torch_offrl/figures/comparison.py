@@ -213,6 +213,8 @@ def scale_x(axes: Axes, places: "pd.Series[float]") -> None:
     axes.tick_params(which="minor", labelbottom=False)
     if len(values) <= 6:
         axes.set_xticks(values, [f"{value:g}" for value in values])
+    elif is_wide and places.name != "size":  # as a user types them, and with no TeX to parse
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
 
 
 def draw_dots(axes: Axes, rows: pd.DataFrame, column: str, styles: Styles) -> None:

@@ -27,6 +27,7 @@ THEORY: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1.1}
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
+    "axes.titley": 1.0,  # or every drawing measures all labels to place the title
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.fontsize": 8,
