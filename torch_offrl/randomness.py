@@ -2,6 +2,7 @@
 
 import zlib
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,22 +72,26 @@ class Multinomials:
         if totals.sum() > self.SAMPLES_PER_BINOMIAL * rows * columns:
             return multinomial(rng, totals, self.probabilities)
         cumulative, guide = self._tables
-        place = np.arange(0, rows * self.SLICES, self.SLICES).repeat(totals)
-        place += rng.integers(self.SLICES, size=len(place), dtype=np.uint16)
-        cell = guide.take(place)
-        unsure = np.flatnonzero(cell < 0)
-        row, piece = np.divmod(place[unsure], self.SLICES)
+        # Narrow types keep the samples in the cache, and `wrap` only skips a check of the bounds.
+        piece = rng.integers(self.SLICES, size=totals.sum(), dtype=np.uint16)
+        place = np.arange(0, len(guide), self.SLICES, np.min_scalar_type(len(guide))).repeat(totals)
+        place += piece
+        column = guide.take(place, mode="wrap")
+        unsure = np.flatnonzero(column == columns)
+        row, piece = (place.take(unsure) // self.SLICES).astype(np.int64), piece.take(unsure)
         uniforms = np.minimum((piece + rng.random(len(row))) / self.SLICES, np.nextafter(1, 0))
-        cell[unsure] = row * columns + _search(cumulative, row, uniforms)
+        column[unsure] = _search(cumulative, row, uniforms)
+        cell = np.arange(0, rows * columns, columns).repeat(totals)
+        cell += column
         return np.bincount(cell, minlength=rows * columns).reshape(rows, columns)
 
     @cached_property
-    def _tables(self) -> tuple[Floats, NDArray[np.int32]]:
-        """The guide cuts [0, 1) into slices, and names the cell that holds each whole one."""
+    def _tables(self) -> tuple[Floats, NDArray[Any]]:
+        """The guide cuts [0, 1) into slices, and names the column that holds each, or else K."""
         cumulative = _cumulative(self.probabilities)
         edges = (cumulative * self.SLICES).astype(np.int64)
-        lengths = np.diff(edges, prepend=0).ravel()
-        guide = np.arange(cumulative.size, dtype=np.int32).repeat(lengths)
+        (rows, columns), lengths = edges.shape, np.diff(edges, prepend=0).ravel()
+        guide = np.tile(np.arange(columns, dtype=np.min_scalar_type(columns)), rows).repeat(lengths)
         row, column = np.nonzero(edges < self.SLICES)
-        guide[row * self.SLICES + edges[row, column]] = -1  # slices that cells share
+        guide[row * self.SLICES + edges[row, column]] = columns
         return cumulative, guide

@@ -37,7 +37,7 @@ def at_step(table: Tensor, step: int) -> Tensor:
 
 
 def moved(record: _Record, device: torch.device) -> _Record:
-    """A dataclass with its tensors, and those of nested dataclasses, on `device`."""
+    """A dataclass with its tensors, and those of its tuples and dataclasses, on `device`."""
     changes: dict[str, Any] = {}
     for field in dataclasses.fields(record):
         value = getattr(record, field.name)
@@ -45,6 +45,10 @@ def moved(record: _Record, device: torch.device) -> _Record:
             there = value.to(device) if isinstance(value, Tensor) else moved(value, device)
             if there is not value:
                 changes[field.name] = there
+        elif type(value) is tuple and any(
+            isinstance(x, Tensor) and x.device != device for x in value
+        ):
+            changes[field.name] = tuple(x.to(device) for x in value)
     copy: _Record = dataclasses.replace(record, **changes) if changes else record
     return copy
 

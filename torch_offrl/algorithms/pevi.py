@@ -28,10 +28,11 @@ def back_up(
     """Qhat and pihat [..., N, A] and Vhat [..., N], from Qbar and Gamma in N states."""
     pessimistic = regression - penalty
     policy = improve(pessimistic)  # before clipping, which makes ties
-    if limits is None:  # an infinite penalty on an action that is not taken must not count
-        return pessimistic, policy, policy_average(policy, pessimistic.where(policy > 0, 0))
-    q = pessimistic.clamp(*limits)
-    return q, policy, policy_average(policy, q)
+    q = pessimistic if limits is None else pessimistic.clamp(*limits)
+    values = policy_average(policy, q)
+    if limits is None and values.isnan().any():  # an infinite penalty counts only where it is paid
+        values = policy_average(policy, q.where(policy > 0, 0))
+    return q, policy, values
 
 
 class PEVI(ABC):

@@ -3,6 +3,7 @@
 Chunks depend on the job alone, never on the machine, so a resumed job repeats no work.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -67,7 +68,9 @@ def _seeds_at_once(job: Job, collector: Collector, size: int, device: torch.devi
     if job.learner.uses_networks(problem):
         most = MAX_CHUNK_NETWORKS // fits
     elif device.type == "cpu":
-        most = min(MAX_CHUNK_SEEDS, CACHED_NUMBERS // (fits * pairs))
+        # Chunks are equal, since one of a few seeds left over takes a third of a full one's time.
+        chunks = max(1, round(job.seeds * fits * pairs / CACHED_NUMBERS))
+        most = min(MAX_CHUNK_SEEDS, math.ceil(job.seeds / chunks))
     else:
         most = MAX_CHUNK_SEEDS
     return max(1, min(most, CHUNK_NUMBERS // (data + fitting)))

@@ -89,6 +89,10 @@ class Dataset(ABC):
     def target_square_sums(self, next_values: Tensor) -> Tensor:
         """Likewise, the sum of (r + g V(s'))^2."""
 
+    def target_moments(self, next_values: Tensor) -> tuple[Tensor, Tensor]:
+        """Both of those, which may cost less together."""
+        return self.target_sums(next_values), self.target_square_sums(next_values)
+
     @abstractmethod
     def arrivals(self, weights: Tensor) -> Tensor:
         """[D, ..., S] the sum of `weights` [D, ..., S, A] over the transitions on to each state."""
@@ -113,8 +117,7 @@ class Dataset(ABC):
         """[D] the mean and the deviation of the logged rewards. The latter is never 0."""
         no_future = self.problem.zeros(len(self.seeds), self.problem.states)
         samples = self.counts.sum((1, 2)).clamp(min=1)
-        mean = self.target_sums(no_future).sum((1, 2)) / samples
-        square = self.target_square_sums(no_future).sum((1, 2)) / samples
+        mean, square = (sums.sum((1, 2)) / samples for sums in self.target_moments(no_future))
         variance = square - mean**2
         return mean, variance.sqrt().where(variance > 1e-13 * square, self.problem.reward_scale / 2)
 

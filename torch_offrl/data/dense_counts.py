@@ -1,7 +1,6 @@
 """Data as dense tables of counts, for low-rank MDPs where most pairs reach most states."""
 
 import dataclasses
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -27,12 +26,12 @@ class DenseCounts(Dataset):
     which takes half the draws and a fraction of the memory that rows would.
 
     Attributes:
-        successors: [H, D, S * A, S] how often each pair led to each state.
+        successors: For each step, [D, A, S, S] how often each action led from each state to each.
         pair_counts: [H, D, S, A].
         high_rewards: [H, D, S, A] how many of a pair's rewards were the higher one.
     """
 
-    successors: Tensor
+    successors: tuple[Tensor, ...]
     pair_counts: Tensor
     high_rewards: Tensor
 
@@ -43,7 +42,7 @@ class DenseCounts(Dataset):
     def _slice(self, step: int) -> Self:
         return dataclasses.replace(
             self,
-            successors=self.successors[step, None],
+            successors=self.successors[step : step + 1],
             pair_counts=self.pair_counts[step, None],
             high_rewards=self.high_rewards[step, None],
         )
@@ -53,6 +52,9 @@ class DenseCounts(Dataset):
         return sums.view(*next_values.shape[:-1], -1, self.problem.states).mT
 
     def target_square_sums(self, next_values: Tensor) -> Tensor:
+        return self.target_moments(next_values)[1]
+
+    def target_moments(self, next_values: Tensor) -> tuple[Tensor, Tensor]:
         """Averaged over the ways to match a pair's rewards with its next states."""
         (low, high), discount = self.problem.reward_range, self.problem.discount
         counts = self.batch_counts.mT.flatten(2)
@@ -60,31 +62,39 @@ class DenseCounts(Dataset):
         mean_rewards = self._reward_sums / counts.clamp(min=1)
         powers = torch.stack([next_values, next_values.square()], 1)  # one pass over the counts
         future, future_squares = self._future(powers).chunk(2, 1)
-        sums = (2 * discount * mean_rewards * future).add_(future_squares, alpha=discount**2)
-        sums.add_(squares)
-        return sums.view(*next_values.shape[:-1], -1, self.problem.states).mT
+        squares = torch.add(squares, future_squares, alpha=discount**2)
+        squares.addcmul_(mean_rewards, future, value=2 * discount)
+        sums = torch.add(self._reward_sums, future, alpha=discount)
+        shape = *next_values.shape[:-1], -1, self.problem.states
+        return sums.view(shape).mT, squares.view(shape).mT
 
     def _future(self, next_values: Tensor) -> Tensor:
         """[D, N, A * S] each pair's sum of V(s'), with the batch of `next_values` flattened."""
         flat = next_values.flatten(1, -2) if next_values.ndim > 2 else next_values[:, None]
-        return torch.cat([values @ counts.mT for values, counts in self._pieces(flat)])
+        return self._times(flat, transposed=True)
 
     def arrivals(self, weights: Tensor) -> Tensor:
         flat = weights.mT.reshape(len(self.seeds), -1, self.problem.available.numel())
-        flow = torch.cat([part @ counts for part, counts in self._pieces(flat)])
-        return flow.view(weights.shape[:-1])
+        return self._times(flat).view(weights.shape[:-1])
 
-    def _pieces(self, batch: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """A few datasets at a time, so that their counts [A * S, S] stay in the cache as floats."""
+    def _times(self, batch: Tensor, transposed: bool = False) -> Tensor:
+        """[D, N, .] `batch` times the counts [D, A * S, S].
+
+        It takes a few datasets at a time, so that their counts stay in the cache as floats.
+        """
         piece = max(1, 2**17 // self._pooled[0].numel())
-        by_action = torch.unflatten(self._pooled, 1, self.problem.available.shape).transpose(1, 2)
-        floats = batch.new_empty(by_action[:piece].shape)
-        for part, counts in zip(*(torch.split(x, piece) for x in (batch, by_action)), strict=True):
-            yield part, floats[: len(counts)].copy_(counts).flatten(1, 2)
+        floats = batch.new_empty(self._pooled[:piece].shape)
+        found = batch.new_empty(*batch.shape[:2], floats.shape[1 if transposed else 2])
+        parts = (torch.split(x, piece) for x in (batch, self._pooled, found))
+        for part, counts, out in zip(*parts, strict=True):
+            own = floats.resize_(counts.shape).copy_(counts)
+            torch.bmm(part, own.mT if transposed else own, out=out)
+        return found
 
     @cached_property
     def _pooled(self) -> Tensor:
-        return total(self.successors)
+        first, *later = self.successors
+        return (sum(later, first.long()) if later else first).flatten(1, 2)
 
     @cached_property
     def _reward_sums(self) -> Tensor:
@@ -94,7 +104,8 @@ class DenseCounts(Dataset):
     def rows(self) -> Episodes:
         if self.pair_counts.max() >= MAX_MATCHED:
             raise InputError(f"rows cannot be listed for a pair logged {MAX_MATCHED:,} times")
-        moves = self.successors.cpu().numpy().astype(np.int64)
+        by_pair = (table.transpose(1, 2).flatten(1, 2).cpu().numpy() for table in self.successors)
+        moves = np.array(list(by_pair), np.int64)
         highs = np.stack([self._match(moves, d) for d in range(len(self.seeds))], 1)
         counts = np.stack([moves - highs, highs], -1)
         step, dataset, pair, next_state, level = cells = np.nonzero(counts)

@@ -38,12 +38,12 @@ class _Noise(NamedTuple):
     """Of one step's regression, each [D, B, S, A].
 
     Attributes:
-        deviation: Of one target.
+        variance: Of one target.
         bias: How much of Q may be due to the action's having been selected for it.
-        missed: The loss from a worst outcome that the log missed, unless `deviation` has it.
+        missed: The loss from a worst outcome that the log missed, unless `variance` has it.
     """
 
-    deviation: Tensor
+    variance: Tensor
     bias: Tensor
     missed: Tensor
 
@@ -99,15 +99,17 @@ class LowerBound(PEVI):
             noise = self._noise(step, rows, next_values)
             visits, weights, states = self._advance(rows, self._policy(step), states)
             bias = bias + visits.abs_().mul_(noise.bias).sum((2, 3)) * self.is_chosen
-            # A pooled sample acts on every step, and its errors there may all point one way.
-            influence = torch.addcmul(influence, weights.abs(), noise.deviation)
             losses = losses + weights * noise.missed if self.tight else losses
+            squares = weights.square_().mul_(noise.variance)
+            if self.pooled:  # a sample acts on every step, and its errors may all point one way
+                influence = squares.sqrt_().add_(influence)
             if not self.pooled or step + 2 == len(values):
-                variance = variance + influence.square_().mul_(rows.batch_counts).sum((2, 3))
+                squares = influence.square_() if self.pooled else squares
+                variance = variance + squares.mul_(rows.batch_counts).sum((2, 3))
                 worst_loss = (
                     worst_loss.abs().maximum(losses.amax((2, 3))) if self.tight else worst_loss
                 )
-                influence = losses = problem.zeros()
+                losses = problem.zeros()
         bound = estimate - bias - ONE_SIDED_95 * (variance + WORST_SAMPLES * worst_loss**2).sqrt()
         return bound.nan_to_num(floor, floor, floor).clamp(floor, cap)
 
@@ -119,18 +121,20 @@ class LowerBound(PEVI):
         if self.tight:
             # States that were logged once are as common as those that never were (Good-Turing).
             self._is_known = self._is_known & (rows.counts.sum(-1) > 1)[:, None, :, None]
+        self._knows_all = bool(self._is_known.all())  # which spares two passes over every table
         self._curse: Tensor | None = None
 
     def regress(self, step: int, rows: Dataset, next_values: Tensor) -> tuple[Tensor, Tensor]:
         q = predicted(self.model, rows.target_sums(next_values))
-        return q.where(self._is_known, self.problem.possible_values(step)[0]), self.problem.zeros()
+        floor = self.problem.possible_values(step)[0]
+        return q if self._knows_all else q.where(self._is_known, floor), self.problem.zeros()
 
     def improve(self, step: int, q: Tensor) -> Tensor:
         return self._policy(step)
 
     def _policy(self, step: int) -> Tensor:
         policy = self._policies[step].double()
-        return policy / policy.sum(-1, keepdim=True)
+        return policy.div_(policy.sum(-1, keepdim=True))
 
     def _values(self) -> list[Tensor]:
         """V [D, B, S] of each step and the one after the last; with a discount, one V twice."""
@@ -161,14 +165,16 @@ class LowerBound(PEVI):
 
     def _advance(self, rows: Dataset, policy: Tensor, states: Tensor) -> tuple[Tensor, ...]:
         """The policy's visits to pairs, the weight on one sample of each, and the next states."""
-        visits = states[..., None] * policy * self._is_known
+        visits = policy * states[..., None]
+        visits = visits if self._knows_all else visits.mul_(self._is_known)
         weights = predicted(self.model, visits)
         return visits, weights, self.problem.discount * rows.arrivals(weights)
 
     def _noise(self, step: int, rows: Dataset, next_values: Tensor) -> _Noise:
-        problem, sums, counts = self.problem, rows.target_sums(next_values), rows.batch_counts
+        problem, counts = self.problem, rows.batch_counts
+        sums, squares = rows.target_moments(next_values)
         q, floor = predicted(self.model, sums), problem.possible_values(step)[0]
-        residuals = residual_squares(rows, next_values, sums, q)
+        residuals = residual_squares(rows, sums, squares, q)
         pooled = pooled_variance(self.model, residuals)
         worst_next = next_values.amin(-1)[..., None, None]
         worst_next = worst_next.clamp(max=0) if problem.can_terminate else worst_next
@@ -183,14 +189,14 @@ class LowerBound(PEVI):
         else:  # features share a missed outcome among pairs, so every pair is given one
             unseen = drop.square_().mul_(WORST_SAMPLES).add_(pooled).mul_(self._width.square())
             variance, missed = torch.addcdiv(unseen, residuals, samples), problem.zeros()
-            error = unseen.add_(predicted(self.model, residuals).clamp(min=0)).sqrt_()
+            error = unseen.add_(predicted(self.model, residuals).clamp_(min=0)).sqrt_()
             error.mul_(self._width)
         if self._curse is None:
             rivals = rows.counts > 0 if self.tight else problem.available
             curse = winners_curse(rows.counts, rivals).nan_to_num(0, 0, 0)
             self._curse = actions_first(curse)[:, None]
-        bias = error.mul_(self._curse).minimum((q - floor).clamp_(min=0))
-        return _Noise(variance.sqrt_(), bias, missed)
+        bias = error.mul_(self._curse).clamp_(max=q.sub_(floor).clamp_(min=0))
+        return _Noise(variance, bias, missed)
 
 
 def winners_curse(counts: Tensor, rivals: Tensor) -> Tensor:

@@ -59,7 +59,8 @@ class ShrunkQ(QModel):
         problem, sums = self.problem, target_sums[:, :, 0]
         means = sums / self._samples.clamp(min=TINY)
         if self._backups < self._adapting:
-            self._adapt(means, residual_squares(self._rows, self._next_values, sums, means))
+            squares = self._rows.target_square_sums(self._next_values)
+            self._adapt(means, residual_squares(self._rows, sums, squares, means))
         self._backups += 1
         prior = (self._share * (means - self._trend)).sum(-1, keepdim=True) + self._trend
         floor = problem.possible_values((problem.horizon or self._backups) - self._backups)[0]

@@ -21,13 +21,12 @@ def predicted(model: QModel, sums: Tensor) -> Tensor:
     return prediction
 
 
-def residual_squares(rows: Dataset, next_values: Tensor, sums: Tensor, q: Tensor) -> Tensor:
-    """[D, B, S, A] each pair's sum of (target - q)^2, given its `sums` of targets."""
-    squares = rows.target_square_sums(next_values)
-    residual = torch.addcmul(
-        squares, q, torch.addcmul(sums, rows.batch_counts, q, value=-0.5), value=-2
-    )
-    return residual.where(residual > squares.mul_(1e-13), 0)  # the rest is rounding
+def residual_squares(rows: Dataset, sums: Tensor, squares: Tensor, q: Tensor) -> Tensor:
+    """[D, B, S, A] each pair's sum of (target - q)^2, from the `target_moments`."""
+    residual = torch.addcmul(sums, rows.batch_counts, q, value=-0.5)
+    torch.addcmul(squares, q, residual, value=-2, out=residual)
+    # The rest is rounding. Comparing in floats is several times faster than a mask.
+    return residual.mul_((1e-13 * squares).lt_(residual)).nan_to_num_(0, torch.inf)
 
 
 def pooled_variance(model: QModel, residuals: Tensor) -> Tensor:
@@ -58,8 +57,8 @@ class VarianceAwareQ(QModel):
 
     def observe_targets(self, rows: Dataset, next_values: Tensor) -> None:
         values, plain = next_values[:, :, 0], self.plain
-        sums = rows.target_sums(values)
-        residuals = residual_squares(rows, values, sums, predicted(plain, sums))
+        sums, squares = rows.target_moments(values)
+        residuals = residual_squares(rows, sums, squares, predicted(plain, sums))
         variance = predicted(plain, residuals)
         if self.weighted is not None:
             variance = variance.maximum(LEAST_VARIANCE_SHARE * pooled_variance(plain, residuals))

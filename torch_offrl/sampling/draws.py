@@ -97,27 +97,29 @@ def following(policy: Tensor) -> ChoosePairs:
 
 def draw_tables(
     mdp: MDP, policy: Tensor, moves: Sequence[Multinomials], size: int, rngs: Generators
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
     """The tables of `DenseCounts`, for as many steps as `moves` has transition tables."""
     (states, actions), choose = mdp.problem.available.shape, following(policy)
-    # Filling fresh memory is much of the cost, so the type is widened only when a count needs it.
-    successors = np.empty((len(moves), len(rngs), states * actions, states), np.int8)
-    pair_counts, high_rewards = np.empty((2, *successors.shape[:-1]))
+    successors = []
+    pair_counts, high_rewards = np.empty((2, len(moves), len(rngs), states * actions))
     episodes_at = _starts(mdp, size, rngs)
     noise = BernoulliNoise(*mdp.problem.reward_range)
     for step, transitions in enumerate(moves):
         chances = noise.chance_of_high(mdp.dynamics.mean_rewards(step).flatten().numpy())
+        # Filling fresh memory is much of the cost, so a type is widened only when a count needs it.
+        table = np.empty((len(rngs), actions, states, states), np.int8)
         for dataset, rng in enumerate(rngs):
             pair_counts[step, dataset] = counts = choose(step, episodes_at[dataset], rng)
             high_rewards[step, dataset] = rng.binomial(counts, chances)
             arrivals = transitions.draw(rng, counts)
-            if (most := int(arrivals.max())) > np.iinfo(successors.dtype).max:
-                successors = successors.astype(np.min_scalar_type(-most - 1))
-            successors[step, dataset] = arrivals
+            if (most := int(arrivals.max())) > np.iinfo(table.dtype).max:
+                table = table.astype(np.min_scalar_type(-most - 1))
+            table[dataset] = arrivals.reshape(states, actions, states).swapaxes(0, 1)
             episodes_at[dataset] = arrivals.sum(0)
+        successors.append(torch.from_numpy(table))
     shape = (len(moves), len(rngs), states, actions)
     counted = (torch.from_numpy(table).view(shape) for table in (pair_counts, high_rewards))
-    return torch.from_numpy(successors), next(counted), next(counted)
+    return tuple(successors), next(counted), next(counted)
 
 
 def _starts(mdp: MDP, size: int, rngs: Generators) -> list[Ints]:

@@ -110,7 +110,7 @@ class Rollouts(Sampler):
         return (stored + 3) * self._cells
 
     def shared_numbers(self, size: int) -> int:
-        guides = self.mdp.problem.available.numel() * Multinomials.SLICES // 2
+        guides = self.mdp.problem.available.numel() * Multinomials.SLICES // 4
         return len(self.mdp.steps) * (2 * self._cells + guides) * self._fills_tables(size)
 
     @property

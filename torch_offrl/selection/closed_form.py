@@ -171,9 +171,7 @@ def _error_per_width(data: Dataset, learner: QFunction) -> Tensor:
         seen, unseen = seen.at_step(0), unseen.at_step(0)
 
     def mean_square_error(rows: Dataset) -> Tensor:
-        squares = residual_squares(
-            rows, next_values, rows.target_sums(next_values), last.regression
-        )
+        squares = residual_squares(rows, *rows.target_moments(next_values), last.regression)
         return squares.sum((1, 2, 3)) / rows.counts.sum((1, 2))
 
     width = fit.model.width()[:, 0].where(unseen.counts > 0, 0)

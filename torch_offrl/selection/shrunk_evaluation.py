@@ -74,9 +74,9 @@ class ShrunkEvaluation(PEVI):
         self._freedom = (counts - counts / samples).where(counts > 0, 0).sum(-1, keepdim=True)
 
     def regress(self, step: int, rows: Dataset, next_values: Tensor) -> tuple[Tensor, Tensor]:
-        sums, samples = rows.target_sums(next_values), self._samples
+        (sums, squares), samples = rows.target_moments(next_values), self._samples
         means = predicted(self.model, sums)
-        residuals = residual_squares(rows, next_values, sums, means)
+        residuals = residual_squares(rows, sums, squares, means)
         overall = pooled_variance(self.model, residuals)
         self._variances.append(overall[..., 0, 0])
         sigma, noise = state_noise(residuals, self._freedom, overall, self.problem.reward_scale)
