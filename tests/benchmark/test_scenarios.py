@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import torch_offrl as offrl
+from torch_offrl.benchmark.exact import scorer
 from torch_offrl.instances import Bandit, Garnet, LinearMDP, RandomTabular
 
 
@@ -77,3 +78,18 @@ def test_a_discount_of_zero_counts_the_first_reward_alone(kind):
     assert row["instance.discount"] == 0
     assert row["optimal_value"] == pytest.approx(float(mdp.initial @ rewards.amax(-1)))
     assert row["uniform_value"] == pytest.approx(float(mdp.initial @ rewards.mean(-1)))
+
+
+def test_only_jobs_with_the_same_log_share_their_diagnostics(monkeypatch):
+    logs = []
+    monkeypatch.setattr(scorer, "diagnose", lambda *given: logs.append(given) or {"n": len(logs)})
+
+    def number(**keys):
+        return offrl.diagnose(offrl.Job(instance=RandomTabular(states=2, seed=77), **keys))["n"][0]
+
+    assert number() == number(learner=offrl.Linear(), penalty=offrl.NoPenalty()) == 1
+    assert number(first_seed=1) == 2
+    assert number(first_seed=1, behavior=offrl.Uniform()) == 3
+    # A function may answer otherwise the next time.
+    own = offrl.Given(function=lambda _: 0)
+    assert [number(behavior=own), number(behavior=own)] == [4, 5]

@@ -22,7 +22,6 @@ from torch_offrl.app.curves import Curves
 from torch_offrl.app.planning import PlannedJob
 from torch_offrl.app.schema import full_config
 from torch_offrl.app.storage import JobFolder, csv_bytes
-from torch_offrl.app.sweeps import names_a_method
 from torch_offrl.benchmark.chunks import Chunk
 from torch_offrl.benchmark.runner import ChunkResult, Runner
 from torch_offrl.checkpoints import checkpoints_in
@@ -31,7 +30,6 @@ from torch_offrl.files import npz_bytes, write_atomically
 
 Progress = Callable[[float], object]
 CPU_SECONDS = "cpu_seconds.txt"
-_LAST_DIAGNOSTICS: dict[str, bytes] = {}
 
 
 @dataclass(frozen=True)
@@ -123,7 +121,7 @@ def _run(planned: PlannedJob, folder: JobFolder, progress: Progress, runner: Run
         raise pending
 
     whole = ChunkResult.join(parts)
-    files = {storage.DIAGNOSTICS: _diagnostics(planned, runner), **_result_files(whole)}
+    files = {storage.DIAGNOSTICS: csv_bytes(runner.diagnose()), **_result_files(whole)}
     files |= {} if curves.table is None else {storage.TRAINING: csv_bytes(curves.table)}
     # Event files have fixed names and are written whole, so a restart cannot repeat a point.
     events = event_files(planned, whole, curves.table)
@@ -141,17 +139,6 @@ def _run(planned: PlannedJob, folder: JobFolder, progress: Progress, runner: Run
         files={name: len(content) for name, content in files.items()},
     )
     finished.clear()
-
-
-def _diagnostics(planned: PlannedJob, runner: Runner) -> bytes:
-    """A sweep's entrants follow one another on one log, which can take a second to diagnose."""
-    job = planned.job
-    shared = {k: v for k, v in job.description().items() if not names_a_method(k)}
-    key = repr([shared, job.sizes, job.first_seed, job.learner.needs_episodes])
-    if key not in _LAST_DIAGNOSTICS or not planned.entrant:
-        _LAST_DIAGNOSTICS.clear()
-        _LAST_DIAGNOSTICS[key] = csv_bytes(runner.diagnose())
-    return _LAST_DIAGNOSTICS[key]
 
 
 def _result_files(result: ChunkResult) -> dict[str, bytes]:

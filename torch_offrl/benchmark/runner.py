@@ -134,8 +134,7 @@ class Runner:
 
     def diagnose(self) -> pd.DataFrame:
         """How hard the instance and its data are: a row per size."""
-        logs = (self.sample(size, [self.job.first_seed]) for size in self.collector.sizes)
-        return pd.DataFrame([{"size": data.size} | self.scorer.diagnose(data) for data in logs])
+        return pd.DataFrame([{"size": n} | self.scorer.diagnose(n) for n in self.collector.sizes])
 
     def rows(self, data: Dataset, scores: dict[str, Tensor]) -> pd.DataFrame:
         """The table of results, from a scorer's columns."""

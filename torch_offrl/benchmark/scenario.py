@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,36 +15,41 @@ from torch_offrl.data.policy_tables import as_policy, read_policy
 from torch_offrl.errors import InputError
 from torch_offrl.instances.base import ControlInstance, MDPInstance
 from torch_offrl.mdp.continuous import ContinuousMDP
-from torch_offrl.mdp.model import MDP
 from torch_offrl.mdp.noise import GaussianNoise
 from torch_offrl.mdp.solver import optimal_policy, start_values
 from torch_offrl.memory import require_memory
-from torch_offrl.sampling.behaviors import Behavior, Native
+from torch_offrl.sampling.behaviors import Native
 from torch_offrl.sampling.continuous import UNIFORM, LoggerRollouts, logger_sampler
 from torch_offrl.sampling.played import played
 from torch_offrl.sampling.samplers import BestRollouts, Mixture, Recorded, Rollouts, Sampler
+from torch_offrl.settings import Choice, Settings
 
 if TYPE_CHECKING:
     from torch_offrl.logs.reading import Log
 
 
-def _build(instance: MDPInstance) -> MDP:
-    return instance.build()
-
-
-# The jobs of a sweep meet the same MDPs, and these take longer to solve than a table to fit.
-_build_small, _build_control = lru_cache(1024)(_build), lru_cache(2)(_build)
+_Kept = TypeVar("_Kept")
 SMALL_NUMBERS = 10**5
-_UNIFORM_VALUES: WeakKeyDictionary[MDP, float] = WeakKeyDictionary()
 
 
-def _source(instance: MDPInstance, behavior: Behavior, mdp: MDP) -> Sampler:
-    if isinstance(mdp, ContinuousMDP):
-        return logger_sampler(mdp, behavior.loggers())
-    return instance.native(mdp) if isinstance(behavior, Native) else behavior.source(mdp)
+def _store(instance: str) -> dict[str, tuple[str, Any]]:
+    """What earlier jobs worked out about an instance: by name, the settings and the result."""
+    return {}
 
 
-_control_source = lru_cache(2)(_source)  # a sampler keeps its behavior's value
+# A control problem's store holds its MDP, which is large.
+_light_store, _control_store = lru_cache(1024)(_store), lru_cache(2)(_store)
+
+
+def _is_plain(setting: object) -> bool:
+    """Whether its repr says all, as it does not of a file, an array or a user's code."""
+    if isinstance(setting, Choice) and not setting.is_built_in():
+        return False
+    if isinstance(setting, Settings | dict):
+        setting = list(dict(setting).values())
+    if isinstance(setting, list | tuple):
+        return all(map(_is_plain, setting))
+    return isinstance(setting, str | int | float | None)
 
 
 class Scenario:
@@ -53,29 +57,37 @@ class Scenario:
 
     def __init__(self, job: Job, instance: MDPInstance) -> None:
         self.job, self.instance = job, instance
-        build: Callable[[MDPInstance], MDP]
-        numbers, build = instance.numbers(), _build
+        numbers, self._is_control = instance.numbers(), isinstance(instance, ControlInstance)
         require_memory(numbers, f"instance={instance.name}", _largest_key(instance))
-        if instance.is_built_in() and isinstance(instance, ControlInstance):
-            build = _build_control
-        elif instance.is_built_in() and job.data.instance_per_seed and numbers <= SMALL_NUMBERS:
-            build = _build_small
-        self.mdp = build(instance)
+        store = _control_store if self._is_control else _light_store
+        self._store = store(repr(instance)) if _is_plain(instance) else {}
+        is_kept = self._is_control or (job.data.instance_per_seed and numbers <= SMALL_NUMBERS)
+        self.mdp = self.kept("mdp", instance.build) if is_kept else instance.build()
         if self.mdp.problem.is_continuous:
             job.check_continuous()
+
+    def kept(self, name: str, make: Callable[[], _Kept], *settings: object) -> _Kept:
+        """What `make` gives, or gave the last job on this instance if that had these `settings`.
+
+        A sweep's jobs meet the same MDPs and logs, which take longer to solve than a table to fit.
+        """
+        if not all(map(_is_plain, settings)):
+            return make()
+        if name not in self._store or self._store[name][0] != repr(settings):
+            self._store[name] = repr(settings), make()
+        found: _Kept = self._store[name][1]
+        return found
 
     def draw(self, size: int, seeds: Sequence[int]) -> Dataset:
         data, told = self.sampler.draw(size, seeds), self.told_behavior
         return data if told is None else replace(data, behavior_policy=told)
 
-    @property
+    @cached_property
     def uniform_value(self) -> float:
         if isinstance(self.mdp, ContinuousMDP):
             return LoggerRollouts(self.mdp, UNIFORM).behavior_value
-        if self.mdp not in _UNIFORM_VALUES:
-            policy = self.mdp.problem.uniform_policy()
-            _UNIFORM_VALUES[self.mdp] = float(start_values(self.mdp, lambda _: policy))
-        return _UNIFORM_VALUES[self.mdp]
+        policy = self.mdp.problem.uniform_policy()
+        return self.kept("uniform", lambda: float(start_values(self.mdp, lambda _: policy)))
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -140,10 +152,15 @@ class Scenario:
             has_episodes = log.kind != "transitions" and not log.step[log.is_first].any()
             rows = instance_rows(log, self.mdp.problem, self.mdp.terminal)
             return Recorded(self.mdp, rows, has_episodes)
-        instance, behavior = self.instance, self.job.behavior_used
-        is_kept = isinstance(instance, ControlInstance) and instance.is_built_in()
-        source = _control_source if is_kept and behavior.is_built_in() else _source
-        return source(instance, behavior, self.mdp)
+        if self._is_control:  # a sampler keeps its behavior's value
+            return self.kept("source", self._source, self.job.behavior)
+        return self._source()
+
+    def _source(self) -> Sampler:
+        behavior, mdp = self.job.behavior_used, self.mdp
+        if isinstance(mdp, ContinuousMDP):
+            return logger_sampler(mdp, behavior.loggers())
+        return self.instance.native(mdp) if isinstance(behavior, Native) else behavior.source(mdp)
 
     @cached_property
     def log(self) -> "Log":

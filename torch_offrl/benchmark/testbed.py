@@ -96,8 +96,8 @@ class Scorer(ABC):
         """The columns for a point of the training curves, or at least those that they show."""
         return self.score(data, draft).columns
 
-    def diagnose(self, data: Dataset) -> dict[str, object]:
-        """How hard the problem is with this one dataset, whatever the learner."""
+    def diagnose(self, size: int) -> dict[str, object]:
+        """How hard the problem is with the first log of that `size`, whatever the learner."""
         return {}
 
 

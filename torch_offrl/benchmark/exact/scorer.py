@@ -40,10 +40,7 @@ class ExactScorer(Scorer):
 
     def truth(self, data: Dataset) -> Truth:
         """The solved MDP of the first dataset."""
-        return self._truth_of(self._first(data))
-
-    def _first(self, data: Dataset) -> Scenario:
-        return self.collector.scenarios(data.size, data.seeds[:1])[0]
+        return self._truth_of(self.collector.scenarios(data.size, data.seeds[:1])[0])
 
     def _truth_of(self, scenario: Scenario) -> Truth:
         if scenario not in self._truths:
@@ -84,7 +81,14 @@ class ExactScorer(Scorer):
             columns[name] = data.problem.zeros().new_tensor(values)[:, None]
         return columns | {"value_error": 0 * columns["value"].abs()}
 
-    def diagnose(self, data: Dataset) -> dict[str, object]:
-        scenario = self._first(data)
-        target = scenario.target if self.job.task == "evaluation" else None
-        return diagnose(scenario.mdp, scenario.sampler.distribution(), data, target)
+    def diagnose(self, size: int) -> dict[str, object]:
+        job, seeds = self.job, [self.job.first_seed]
+        (scenario,) = self.collector.scenarios(size, seeds)
+
+        def diagnosed() -> dict[str, object]:
+            target = scenario.target if job.task == "evaluation" else None
+            data = scenario.draw(size, seeds)
+            return diagnose(scenario.mdp, scenario.sampler.distribution(), data, target)
+
+        log = job.behavior, job.data, job.first_seed, job.learner.needs_episodes
+        return scenario.kept(f"diagnostics {size}", diagnosed, *log, job.task, job.target)
