@@ -74,8 +74,8 @@ class Multinomials:
         cumulative, guide = self._tables
         # Narrow types keep the samples in the cache, and `wrap` only skips a check of the bounds.
         piece = rng.integers(self.SLICES, size=totals.sum(), dtype=np.uint16)
-        place = np.arange(0, len(guide), self.SLICES, np.min_scalar_type(len(guide))).repeat(totals)
-        place += piece
+        firsts = np.arange(0, len(guide), self.SLICES, dtype=np.min_scalar_type(len(guide)))
+        place = firsts.repeat(totals) + piece
         column = guide.take(place, mode="wrap")
         unsure = np.flatnonzero(column == columns)
         row, piece = (place.take(unsure) // self.SLICES).astype(np.int64), piece.take(unsure)
