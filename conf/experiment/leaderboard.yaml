@@ -13,6 +13,8 @@ entrants:
   default_tuned/features: penalty=elliptical penalty.beta=[0.3,3] sweep=linear,lower_bound
   default_tuned/networks: >-
     penalty=support penalty.beta=[0.03,1] sweep=control,generated,continuous,gymnasium
+  elliptical_auto: penalty=elliptical
+  ensemble_auto: penalty=ensemble
   naive: penalty=none
   cloning: learner=cloning
   dqn: learner=dqn

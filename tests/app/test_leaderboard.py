@@ -51,7 +51,7 @@ def test_stored_scores_come_out_again(offrl):
 
 def test_every_tuned_entrant_has_three_settings_on_every_case(suite):
     counts = suite.groupby(["entrant", *leaderboard.CELL])["setting"].nunique().unstack("entrant")
-    untuned = ["cloning", "dqn", "naive"]
+    untuned = ["cloning", "dqn", "elliptical_auto", "ensemble_auto", "naive"]
     assert counts[untuned].eq(1).all(axis=None)
     assert counts.drop(columns=untuned).eq(3).all(axis=None)
 

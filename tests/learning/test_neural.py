@@ -9,7 +9,7 @@ import torch
 
 import torch_offrl as offrl
 from torch_offrl import checkpoints
-from torch_offrl.algorithms import trainer
+from torch_offrl.algorithms import network_iteration, trainer
 from torch_offrl.algorithms.adam import Adam
 from torch_offrl.benchmark.runner import Runner
 from torch_offrl.data.folds import split_episodes
@@ -175,7 +175,29 @@ def test_a_tables_settings_and_subclasses_keep_its_penalty():
     assert values(offrl.Tabular(clip=False)) == pytest.approx(usual, rel=0.05)
 
 
-def test_dqn_is_the_network_without_a_penalty():
+def test_weights_fall_to_nothing_over_the_resolution_from_the_best_available_action():
+    score = torch.tensor([[1.0, 0.9, 0.0, 1.0], [50.0, 0.9, 0.0, 1.0], [0.0, 0.9, 0.6, 0.0]])
+    available = torch.tensor([[True] * 4, [False, True, True, True], [True] * 4])
+    found = offrl.Preference(score, resolution=torch.full((3, 1), 0.2)).policy(available, 1)
+    expected = [[2 / 5, 1 / 5, 0, 2 / 5], [0, 1 / 3, 0, 2 / 3], [0, 1, 0, 0]]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_network_mixes_actions_only_where_they_are_nearly_equal_and_steps_follow():
+    log, states = line_log(), np.linspace(-1, 1, 401)[:, None]
+    found = fitted(log, offrl.Support(beta=0)).predict(states)
+    mixed = states[found["probability"] < 1]
+    assert len(mixed) > 0
+    assert np.abs(mixed).max() < 0.15
+    assert (found["probability"] >= 0.5).all()
+    single = log.assign(episode=log.index, step=0)
+    assert (
+        fitted(single, offrl.Support(beta=0), horizon=1).predict(states)["probability"] == 1
+    ).all()
+
+
+def test_dqn_is_the_greedy_network_without_a_penalty(monkeypatch):
+    monkeypatch.setattr(network_iteration, "RESOLUTION", 1e-9)
     keys = {"hidden": 16, "gradient_steps": 160}
     naive, dqn = (
         offrl.run(

@@ -237,7 +237,8 @@ class NetworkRule(Rule):
         q = None if found.q is None else self.scaling.values(found.q, step)
         unit = self.scaling.unit(found.score) if found.is_greedy else 1  # in which ties are judged
         action = None if found.action is None else self.scaling.actions(found.action)
-        return found._replace(score=unit * found.score, q=q, action=action)
+        gap = None if found.resolution is None else unit * found.resolution
+        return found._replace(score=unit * found.score, q=q, action=action, resolution=gap)
 
 
 class _Losses(Objective):

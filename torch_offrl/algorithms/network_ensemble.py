@@ -37,6 +37,8 @@ class MemberNetworks(nn.Module):
         parts = replay, scaling.encoder, keys
         self.trained = Network(*parts, are_values=True, stack=count, has_slope=True)
         self.prior = Network(*parts, are_values=False, stack=count, sharing="trunk", has_slope=True)
+        if self.pilot.action_dim:  # one basis serves all, and working it out is most of their cost
+            self.trained.basis = self.prior.basis = self.pilot.basis
         last = self.prior.requires_grad_(False).weight(-1)
         shape = last.shape[1], sum(self.prior.parts)
         normals = Members(count, PRIOR, 0).normals(replay.seeds, shape, last.device)

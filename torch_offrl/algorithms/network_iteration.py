@@ -24,6 +24,7 @@ from torch_offrl.tensors import actions_first, picked, row_at
 SAMPLED_ROWS, RANDOM_ACTIONS = 2048, 6
 ACTOR_SHARE = 1 / 8  # of a backup's rows, which is one minibatch
 COVERED_SHARE = 0.9
+RESOLUTION = 0.08  # of a target's deviation plus a typical penalty
 UNSEEN_ERROR = 1.5  # the true errors are about so many times the part that the features can express
 # From a batch to the policies [G, K or 1, N, A] that are evaluated, in its next states.
 NextPolicy = Callable[[Batch, CoverageAt], Tensor]
@@ -38,11 +39,15 @@ class PenalizedNetwork(Rule):
         actor: It proposes the actions to be greedy among, where they are continuous.
 
     Attributes:
+        typical: [G, K or 1] the mean of what beta multiplies, over all actions in logged states.
+        resolution: [G, K] that of the scores, unless the policies are simply greedy.
         covering_beta: [G, K] the multiple of the width that should cover 90% of the Bellman errors.
     """
 
     betas: Tensor
     allowed: Tensor | None
+    typical: Tensor
+    resolution: Tensor | None
     covering_beta: Tensor | None
 
     def __init__(
@@ -60,15 +65,22 @@ class PenalizedNetwork(Rule):
         self.actor = actor
         self.is_relative = [penalty.is_relative(by_default) for by_default in is_auto]
         self.register_buffer("betas", betas)
-        self.register_buffer("allowed", None)
-        self.register_buffer("covering_beta", None)
+        for name in ("allowed", "resolution", "covering_beta"):
+            self.register_buffer(name, None)
 
     @torch.no_grad()
-    def allow(self, replay: Replay) -> None:
-        """Find how much uncertainty the penalty leaves unpunished, from rows of the log."""
+    def calibrate(self, replay: Replay) -> None:
+        """Find the penalty's allowance and its typical size, from rows of the log."""
         batch, uncertainty = self.sampled(replay)
         counts = torch.nn.functional.one_hot(batch.action, batch.available.shape[-1]).double()
         self.allowed = self.penalty.allowed(uncertainty, counts)
+        available = batch.available[:, None]
+        self.typical = (self.excess(uncertainty) * available).sum((2, 3)) / available.sum((2, 3))
+        # Among vectors, a small error that never changes can hold a greedy policy in one place.
+        if replay.problem.observations is not None and replay.problem.horizon != 1:
+            self.resolution = RESOLUTION * (
+                self.scaling.unit(self.betas) + self.betas * self.typical
+            )
 
     def sampled(self, replay: Replay) -> tuple[Batch, Tensor]:
         """Random rows of the log, and the uncertainty of all actions in their states.
@@ -138,7 +150,9 @@ class PenalizedNetwork(Rule):
         if self.covering_beta is not None:
             terms["covering_width"] = self.covering_beta[..., None, None] * uncertainty
         if at.actions is None:
-            return Preference(score, pessimistic, uncertainty), terms
+            found, gap = Preference(score, pessimistic, uncertainty), self.resolution
+            gap = None if gap is None else gap[..., None, None].expand_as(score[..., :1])
+            return found._replace(resolution=gap), terms
         best = score.argmax(-1, keepdim=True)
         action = self.scaling.actions(picked(at.actions, best[..., None], 3)[:, :, :, 0])
         value, doubt = (picked(x, best, 3)[..., 0] for x in (pessimistic, uncertainty))
@@ -242,5 +256,5 @@ def improvement(
     q = Network(*parts, True, len(is_auto), sharing)
     actor = Actor(*parts, len(is_auto), sharing) if replay.problem.is_continuous else None
     rule = PenalizedNetwork(q, scaling, coverage, penalty, betas, is_auto, actor)
-    rule.allow(replay)
+    rule.calibrate(replay)
     return NetworkIteration(rule) if actor is None else ActorIteration(rule, actor)

@@ -24,7 +24,7 @@ class ReBRAC(TwinCritics):
     critic_weight: NonNegative = 0.01
 
     def networks(self, build: Builder) -> dict[str, nn.Module]:
-        return super().networks(build) | {"unit": build.reward_unit()}
+        return super().networks(build) | {"zero": build.zero(), "unit": build.reward_unit()}
 
     def next_values(self, networks: Networks, target: Networks, batch: Batch) -> Tensor:
         distance = (self.next_action(target, batch) - batch.next_action).square().sum(-1)

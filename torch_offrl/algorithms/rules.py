@@ -23,6 +23,8 @@ class Preference(NamedTuple):
             must not be negative.
         action: [D, N, m] what the policy does, where actions are continuous. A is then 1, and the
             other fields are about that action.
+        resolution: [D, N, 1] scores this close cannot be told apart for sure. A greedy policy then
+            gives each action a weight that falls from the best one's to 0 over this gap.
     """
 
     score: Tensor
@@ -30,6 +32,7 @@ class Preference(NamedTuple):
     uncertainty: Tensor | None = None
     is_greedy: bool = True
     action: Tensor | None = None
+    resolution: Tensor | None = None
 
     @classmethod
     def of_action(
@@ -42,9 +45,13 @@ class Preference(NamedTuple):
 
     def policy(self, available: Tensor, reward_scale: float) -> Tensor:
         """[D, N, A] in float64, given which actions are `available` [N, A]."""
+        weights = self.score
         if self.is_greedy:
-            return greedy(self.score.double(), available, reward_scale)
-        weights = self.score * available
+            if self.resolution is None:
+                return greedy(self.score.double(), available, reward_scale)
+            best = self.score.masked_fill(~available, -torch.inf).amax(-1, keepdim=True)
+            weights = (self.score - best + self.resolution).clamp(min=0)
+        weights = weights * available
         return evenly(weights.where(weights.sum(-1, keepdim=True) != 0, available))
 
 

@@ -21,7 +21,7 @@ class TwinCritics(ActorCritic, ABC):
     noise_clip: NonNegative = 0.5
 
     def networks(self, build: Builder) -> dict[str, nn.Module]:
-        return {"q": build.values(2), "actor": build.actor(), "zero": build.zero()}
+        return {"q": build.values(2), "actor": build.actor()}
 
     def next_action(self, target: Networks, batch: Batch) -> Tensor:
         noise = (self.noise * batch.noise).clamp(-self.noise_clip, self.noise_clip)
@@ -56,10 +56,8 @@ class TD3BC(TwinCritics):
     multi_step: Count = 3  # longer runs add up the critics' errors, which the actor then follows
 
     def networks(self, build: Builder) -> dict[str, nn.Module]:
-        networks = super().networks(build)
-        if not build.data.problem.can_terminate:
-            del networks["zero"]
-        return networks
+        uncentered = {"zero": build.zero()} if build.data.problem.can_terminate else {}
+        return super().networks(build) | uncentered
 
     def actor_loss(self, value: Tensor, distances: Tensor) -> Tensor:
         return distances.mean(-1) - self.alpha * relative(value[:, 0])

@@ -23,6 +23,7 @@ from torch_offrl.randomness import stream
 from torch_offrl.settings import Count, NonNegative, Positive, Probability
 
 USUAL_STEPS, BANDIT_STEPS = 1600, 3200
+NEAR = 0.5  # continuous actions that differ by this in each coordinate are nearly the same
 WARM_UP = 4  # backups
 # Shares of the training. Noise is measured until the second, and shrinkage begins at the first.
 SHRINKS_FROM, VALIDATES_UNTIL = 0.25, 0.5
@@ -270,4 +271,5 @@ def followed(policy: Tensor, actions: Tensor, logged: Tensor) -> Tensor:
 
     No two continuous actions are equal. Any weight up to 1 leaves `multi_step`'s fixed point alone.
     """
-    return (policy * closeness(actions, logged[:, None, :, None])).sum(-1, keepdim=True)
+    reach = NEAR * logged.shape[-1] ** 0.5
+    return (policy * closeness(actions, logged[:, None, :, None], reach)).sum(-1, keepdim=True)

@@ -142,9 +142,9 @@ class Policy:
 
         Columns:
             state: The label, if states are labels.
-            action: The best action; among ties, the most logged. A continuous one also has the
-                log's own columns.
-            probability: Its share of the policy, which is below 1 in a tie.
+            action: The likeliest action; among ties, the most logged. A continuous one also has
+                the log's own columns.
+            probability: Its share of the policy, which is below 1 in a tie or a near one.
             q: Its value after the penalty. It is empty for a label that the log never had.
             uncertainty: The penalty's doubt about the action, before beta. For `support` it has no
                 unit, and is 0 for the logger's usual action.
@@ -199,10 +199,11 @@ class Policy:
         return recognized(stored, log) | self.was_fitted_on(log)
 
     def preferred(self, decisions: Decisions) -> Ints:
-        """[N] each state's best action: among ties, the most logged there, and then overall."""
+        """[N] each state's likeliest action: among ties, the most logged there, then overall."""
         counts = self.arrays.get("action_counts", np.ones(1))
         overall = counts / (counts.sum() + 1)
-        best: Ints = np.where(decisions.probability > 0, decisions.samples + overall, -1).argmax(1)
+        is_likeliest = decisions.probability == decisions.probability.max(1, keepdims=True)
+        best: Ints = np.where(is_likeliest, decisions.samples + overall, -1).argmax(1)
         return best
 
     def _choices(self, decisions: Decisions) -> dict[str, Any]:

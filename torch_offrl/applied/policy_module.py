@@ -123,7 +123,7 @@ class Recording:
     def rule(self) -> Rule:
         if self._modules:
             return Stepwise(self._modules)
-        *fields, are_greedy, actions = zip(*self._tables, strict=True)
+        *fields, are_greedy, actions, _ = zip(*self._tables, strict=True)
         score, q, uncertainty, action = (
             None if f[0] is None else torch.stack(f)[None] for f in (*fields, actions)
         )
@@ -137,8 +137,4 @@ def _answer(found: Preference) -> Tensor:
 
 def _only(found: Preference) -> Preference:
     """[N, A] the preference of the one dataset and the one beta."""
-    score, q, uncertainty, action = (
-        None if t is None else t[(0,) * (t.ndim - 2)] for t in (*found[:3], found.action)
-    )
-    assert score is not None
-    return Preference(score, q, uncertainty, found.is_greedy, action)
+    return Preference._make(t[(0,) * (t.ndim - 2)] if isinstance(t, Tensor) else t for t in found)

@@ -318,7 +318,7 @@ class _Policy:
         found = self.rules.get(step, self.rules[0]).among(inputs, now, available)
         own: dict[str, Any] = {
             name: x.reshape(*self.shape, len(states), -1)[self.place]
-            for name in ("score", "q", "action")
+            for name in ("score", "q", "action", "resolution")
             if (x := getattr(found, name)) is not None
         }
         found = found._replace(**own)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 FREQUENCY = 2.0  # of a typical wave, along the diagonal of the box
-NEAR = 0.5  # actions that differ by this in each coordinate count as nearly the same
+ACTIONS_AT_ONCE = 5  # so that their waves stay in the cache
 
 
 def basis_size(dim: int) -> int:
@@ -44,12 +44,20 @@ class ActionBasis(nn.Module):
         waves = (self.frequencies @ actions.movedim(2, -1)).add_(self.phases).sin_()
         return waves.mul_(math.sqrt(2 / len(self.phases)))
 
+    def weighed(self, weights: Tensor, actions: Tensor, origin: Tensor | None) -> Tensor:
+        """[G, K, A, N] w' (e(a) - e(`origin`)), for `weights` [G, K, size, N]."""
+        sums, zero = [], None if origin is None else self.forward(origin)
+        for some in torch.split(actions, ACTIONS_AT_ONCE, 3):
+            waves = self.forward(some) if zero is None else self.forward(some).sub_(zero)
+            sums.append((weights[:, :, None] * waves).sum(3))
+        return torch.cat(sums, 2)
+
 
 def alone(action: Tensor) -> Tensor | None:
     """A batch's `action` [G, N, m] as the only one that is considered; None if it is discrete."""
     return action[:, None, :, None] if action.is_floating_point() else None
 
 
-def closeness(actions: Tensor, other: Tensor) -> Tensor:
+def closeness(actions: Tensor, other: Tensor, reach: float) -> Tensor:
     """[G, K, N, A] from 1 to 0, how far `actions` stand for an `other` [G, K or 1, N, 1, m]."""
-    return ((actions - other).square().mean(-1) / (-2 * NEAR**2)).exp()
+    return ((actions - other).square().sum(-1) / (-2 * reach**2)).exp()

@@ -139,9 +139,7 @@ class Network(nn.Module):
     ) -> Tensor:
         found, slope, advantages = torch.split(outputs, self.parts, 2)
         if actions is not None:
-            waves = self.basis.forward(actions)
-            waves = waves if origin is None else waves.sub_(self.basis.forward(origin))
-            advantages = (advantages[:, :, None] * waves).sum(3)
+            advantages = self.basis.weighed(advantages, actions, origin)
         if self.by_pair:
             found, slope = (
                 torch.unflatten(x, 3, (-1, self.actions)).sum(2).mT for x in (found, slope)

@@ -122,6 +122,17 @@ class ActionWidth(FeatureWidth):
     """
 
     directions: Tensor
+    inverse: Tensor
+
+    def __init__(
+        self, features: Features, batch: Batch, squares: Tensor, weight: Tensor, ridge: float
+    ) -> None:
+        super().__init__(features, batch, squares, weight, ridge)
+        whitening, dims = self.covariance.whitening, self.directions.shape[-1]
+        waves = whitening.shape[-1] // dims
+        inverse = (whitening.mT @ whitening).view(-1, dims, waves, dims, waves)
+        self.register_buffer("inverse", inverse.transpose(2, 3).flatten(3).flatten(1, 2).float())
+        del self.covariance
 
     def _gram(self, psi: Tensor, trains: Tensor, batch: Batch, weight: Tensor) -> Tensor:
         main = torch.linalg.eigh((psi.mT @ psi).nan_to_num(0, 0, 0))[1][..., -STATE_DIRECTIONS:]
@@ -130,13 +141,10 @@ class ActionWidth(FeatureWidth):
         return second_moment(((psi @ main)[..., None] * waves[:, :, None]).flatten(2), weight)
 
     def _plain(self, psi: Tensor, actions: Tensor | None) -> Tensor:
-        waves = self.features.pilot.basis(actions)[:, 0].movedim(-1, 1).double()  # [D, N, A, b]
-        state, size = psi[:, :, 0] @ self.directions, waves.shape[-1]
+        waves = self.features.pilot.basis(actions)[:, 0].movedim(-1, 1)  # [D, N, A, b]
+        state, size = (psi[:, :, 0] @ self.directions).float(), waves.shape[-1]
         # Summing over the state's directions first leaves a small matrix for each state.
-        pairs = (state[..., None] * state[:, :, None]).flatten(2)
-        whitening = self.covariance.whitening
-        inverse = (whitening.mT @ whitening).view(len(psi), -1, size, state.shape[-1], size)
-        matrices = pairs @ inverse.transpose(2, 3).reshape(len(psi), -1, size * size)
+        matrices = (state[..., None] * state[:, :, None]).flatten(2) @ self.inverse
         squared: Tensor = (waves @ torch.unflatten(matrices, 2, (size, size)) * waves).sum(-1)
         return squared.clamp(min=1e-30).sqrt()
 

@@ -140,8 +140,3 @@ class Mixture:
 def unusual(log_odds: Tensor) -> Tensor:
     """[..., A] 1 - mu / max mu, a trait that is 0 for the logger's usual action."""
     return 1 - log_odds.exp()
-
-
-def distinctness(actions: Tensor, other: Tensor) -> Tensor:
-    """[..., A] from 0 to 1, how far different rows vouch for `actions` [..., A, m] and `other`."""
-    return 1 - ((actions - other).square().sum(-1) / (-2 * SMOOTHING**2)).exp()

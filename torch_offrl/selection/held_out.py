@@ -14,8 +14,9 @@ from torch_offrl.algorithms.trainer import Trainer, Training, followed
 from torch_offrl.data.dataset import Dataset
 from torch_offrl.data.folds import split_episodes
 from torch_offrl.data.minibatches import Batch, Replay
+from torch_offrl.models.actions import closeness
 from torch_offrl.models.network import Network
-from torch_offrl.models.policies import distinctness, unusual
+from torch_offrl.models.policies import SMOOTHING, unusual
 from torch_offrl.penalties.support import RAREST, Support, beyond_least
 from torch_offrl.problem import policy_average
 from torch_offrl.randomness import stream
@@ -37,7 +38,7 @@ SAMPLED_ROWS, BANDIT_ROWS = 2048, 16384
 @torch.no_grad()
 def held_out_beta(data: Dataset, replay: Replay, rule: PenalizedNetwork, keys: Training) -> Tensor:
     """[D] the weight for the penalty of an untrained `rule`, which learns from `replay`."""
-    betas = candidate_betas(replay, rule)
+    betas = candidate_betas(rule)
     halves = [
         split_episodes(rows, 0.5, stream("halves", seed))
         for rows, seed in zip(replay.logs, replay.seeds, strict=True)
@@ -81,13 +82,10 @@ def simplest(gains: Tensor, errors: Tensor) -> int:
     return int((gains.max() - gains <= allowed).int().argmax())
 
 
-def candidate_betas(replay: Replay, rule: PenalizedNetwork) -> Tensor:
+def candidate_betas(rule: PenalizedNetwork) -> Tensor:
     """[D, K] in the reward's units, whatever the scale of the penalty."""
-    batch, uncertainty = rule.sampled(replay)
-    charges = rule.excess(uncertainty)[:, 0]
-    mean = (charges * batch.available).sum((1, 2)) / batch.available.sum((1, 2))
-    unit = rule.scaling.deviation / mean.where(mean > 0, 1)
-    return unit[:, None] * unit.new_tensor(CANDIDATES)
+    unit = rule.scaling.unit(rule.typical) / rule.typical.where(rule.typical > 0, 1)
+    return unit * unit.new_tensor(CANDIDATES)
 
 
 def _widened(errors: Tensor, values: Tensor) -> Tensor:
@@ -135,7 +133,9 @@ def fitted_q_evaluation(
     batch = rule.scaling.standardized(held_out.draw(0, SAMPLED_ROWS))
     # Where a policy leaves the logger's usual action, the two means' variances go as 1 / mu.
     rarity = 1 + beyond_least((at := rule.after(batch)).rarity())
-    differs = rarity > 1 if at.actions is None else distinctness(at.actions, at.actions[..., :1, :])
+    differs = rarity > 1
+    if at.actions is not None:
+        differs = 1 - closeness(at.actions, at.actions[..., :1, :], SMOOTHING)
     variance = policy_average(policy(batch, at), (1 + rarity.square()) * differs)
     # Errors add up over an episode, which may end long before the discount or the horizon ends it.
     steps = LONGER_EPISODES / (1 - batch.discount.double().mean(-1, keepdim=True))
