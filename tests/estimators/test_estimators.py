@@ -87,17 +87,18 @@ def test_logged_propensities_correct_a_model_that_misses_a_cause(estimator):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", ["table", "kernel"])
 @pytest.mark.parametrize("by_unit", [False, True])
-def test_weights_and_left_out_residuals_are_those_of_refitting(kind, seed, by_unit):
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_weights_and_left_out_residuals_are_those_of_refitting(kind, seed, by_unit, is_weighted):
     rng = np.random.default_rng(seed)
     state, action, targets = rng.integers(12, size=40), rng.integers(3, size=40), rng.random(40)
     features = rng.normal(size=(13, 5)).astype(np.float32)
     features[:, -1] = 2
-    weight = rng.uniform(0.2, 2, 40)
+    weight = rng.uniform(0.2, 2, 40) ** is_weighted
     unit = rng.integers(5, size=40) if by_unit else None
 
     def regression(rows):
         if kind == "table":
-            return Averages(state[rows], action[rows], weight[rows], (13, 3), unit)
+            return Averages(state[rows], (3 * state + action)[rows], weight[rows], (13, 3), unit)
         return KernelRidge(state[rows], action[rows], weight[rows], 3, features, unit)
 
     whole, visits = regression(slice(None)), rng.random((13, 3))
@@ -106,7 +107,7 @@ def test_weights_and_left_out_residuals_are_those_of_refitting(kind, seed, by_un
     others = [unit != unit[row] if by_unit else np.arange(40) != row for row in range(40)]
     refitted = np.array([regression(rows).fit(targets[rows]) for rows in others])
     np.testing.assert_allclose(
-        whole.left_out(targets, q[state, action]),
+        whole.residuals(targets)[1],
         targets - refitted[np.arange(40), state, action],
         atol=1e-12 if kind == "table" else 1e-3,  # the mean is taken out with the row in it
     )
@@ -212,7 +213,7 @@ def test_the_limits_are_those_of_drawing_the_bootstrap():
     rng = np.random.default_rng(0)
     influence = rng.lognormal(0, 1.5, 800)
     influence -= influence.mean()
-    value = Value(0, influence, np.zeros(1), [Tail(np.zeros(1), 1, 0)] * 2)
+    value = Value(0, influence, np.zeros(1), [Tail(np.zeros(1), 1, 1, 0)] * 2)
     draws = (rng.exponential(size=(10_000, 800)) - 1) @ influence
     low = np.quantile(draws + influence.min() * rng.gamma(0.5, size=10_000), 0.025)
     high = np.quantile(draws + influence.max() * rng.gamma(0.5, size=10_000), 0.975)

@@ -157,7 +157,8 @@ def _dispatch(argv: Sequence[str] | None) -> int:
         parser.error(f"unknown arguments: {' '.join(rest)}")
     given.overrides = [*getattr(given, "overrides", []), *rest]
     # Without `argv`, the process is this command's alone.
-    with process.starting() if argv is None else nullcontext():
+    reads_a_log = given.command in ("inspect", "fit", "evaluate")
+    with process.starting(reads_a_log) if argv is None else nullcontext():
         command = _imported(given)
     return command()
 

@@ -12,10 +12,10 @@ from torch_offrl.applied.evidence import FEW_UNITS
 from torch_offrl.applied.verdict import ASSUMPTION, Verdict, value_unit
 from torch_offrl.estimators.base import Value, effective_size
 from torch_offrl.estimators.bound import RULE_OF_THREE
+from torch_offrl.estimators.catalog import reward_span
 from torch_offrl.estimators.log_model import LogModel
 from torch_offrl.estimators.simulator import simulator_of
 from torch_offrl.problem import Problem
-from torch_offrl.randomness import Floats
 
 FEW_EPISODES, FEW_ROWS = 30, 20
 MAX_UNTRIED = 0.2
@@ -140,7 +140,7 @@ class Comparison:
                 "irregular to simulate, so the figures can be far off."
             )
         can_end = any(model.rows.terminated.any() for model in self.models)
-        if np.ptp(self._rewards) <= 1e-14 * abs(self._rewards[0]) and not can_end:
+        if np.ptp(self._reward_span) <= 1e-14 * abs(self._reward_span[0]) and not can_end:
             doubts.append("Every row has the same reward, so the log shows no effect of anything.")
         return doubts
 
@@ -171,20 +171,21 @@ class Comparison:
         """
         exposure = self._gain.weights.clip(min=0)
         rarity = max(float(f"{effective_size(exposure) / RULE_OF_THREE:.2g}") // 1, 1)
-        return float(self.gain_figures[0] * rarity / (exposure.sum() or math.nan)), rarity
+        total = float(exposure.sum(dtype=float))
+        return self.gain_figures[0] * rarity / (total or math.nan), rarity
 
     @property
     def _may_hide_a_loss(self) -> bool:
         """Not if the interval allows for a declared one, or if the outcome is a yes or a no."""
-        is_declared = self.problem.reward_range[0] < self._rewards.min()
-        return not (is_declared or np.isin(abs(self._rewards), (0, 1)).all())
+        is_declared = self.problem.reward_range[0] < self._reward_span[0]
+        return not (is_declared or all(np.isin(m.reward, (-1, 0, 1)).all() for m in self.models))
 
     def _cut_off(self) -> list[str]:
         problem, share = self.problem, 0.0
         for model in self.models:
-            after = model.rows.step[model.is_cut_off] + 1
+            after = model.rows.step[model.cut_off] + 1
             rest = 1 - after / problem.horizon if problem.horizon else problem.discount**after
-            share += float(model.starts[model.episode[model.is_cut_off]] @ rest) / len(self.models)
+            share += float(model.starts[model.episode[model.cut_off]] @ rest) / len(self.models)
         return [
             f"Episodes are cut off, so {share:.0%} of both values lies past their last rows, "
             "and is continued from the logged transitions."
@@ -205,13 +206,13 @@ class Comparison:
         steady = replace(self._gain, unsteady=None)
         return self.among if steady.interval(LUCKY_AGREEMENT)[0] > 0 else LUCKY_AGREEMENT
 
-    @property
+    @cached_property
     def _is_same(self) -> bool:
         return np.array_equal(self.value.weights, self.rival.weights)
 
     @cached_property
-    def _rewards(self) -> Floats:
-        return np.concatenate([model.reward for model in self.models])
+    def _reward_span(self) -> tuple[float, float]:
+        return reward_span(self.models)
 
     @property
     def _rounding(self) -> float:

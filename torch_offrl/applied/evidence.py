@@ -195,7 +195,9 @@ class _Residuals:
 
 def _rest(values: Floats, fit: Callable[[Floats], Floats]) -> Floats:
     residual = values - fit(values)
-    return np.where(abs(residual) > 1e-9 * abs(values).max(), residual, 0)
+    rounding = 1e-9 * max(values.max(), -values.min())
+    residual[(-rounding <= residual) & (residual <= rounding)] = 0
+    return residual
 
 
 def _by_chance(values: Floats, group: Ints) -> float:

@@ -23,7 +23,7 @@ from torch_offrl.estimators import amounts
 from torch_offrl.estimators.amounts import MOST_NUMBERS
 from torch_offrl.estimators.base import Value
 from torch_offrl.estimators.catalog import USUAL_ESTIMATOR, by_unit, estimate, reward_tails
-from torch_offrl.estimators.groups import Flags, rows_by, totals
+from torch_offrl.estimators.groups import Flags, crossed, rows_by, totals
 from torch_offrl.estimators.log_model import LogModel
 from torch_offrl.estimators.methods.importance_sampling import on_policy
 from torch_offrl.estimators.q_evaluation import QEvaluation
@@ -39,9 +39,9 @@ ABOUT = (
     "log, and was judged on the other half. The interval is stretched toward the saved policy."
 )
 FEWEST = 4  # units, for two in each half
-# A part is judged on at most so many rows, and so many rows times steps.
-MAX_LABEL_ROWS, MAX_DECISIONS, MAX_VECTOR_ROWS = 1_000_000, 250_000, 25_000
-MAX_ROW_STEPS = 20_000_000
+# Kernels, and pooled steps with a horizon, are slow. There a part is judged on at most so many
+# rows, or rows times steps. Labels get more, if that share of the rows would lose their pair.
+MAX_DECISIONS, MAX_VECTOR_ROWS, MAX_ROW_STEPS, MOST_LOST = 250_000, 25_000, 20_000_000, 0.01
 Action = int | tuple[float, ...]  # its number, or a continuous one
 # Passes on a fit's estimates, and is told at most how many there will be.
 Watch = Callable[[Iterable[Estimate], int], Iterable[Estimate]]
@@ -85,6 +85,7 @@ class Judge:
         self._part = part = np.zeros(log.episodes, dtype=np.int64) if part is None else part
         sizes = totals(part[log.episode[log.is_first]], encoding.first_weights(log))
         self._shares = sizes / sizes.sum()
+        self._compared: dict[tuple[Value, Value | None, int], Comparison] = {}
 
     @cached_property
     def models(self) -> list[LogModel]:
@@ -144,9 +145,11 @@ class Judge:
         model = self.models[part]
         if self.problem.is_continuous:
             return by_unit(amounts.estimate(model, table[0, model.states]), model, self._tails)
-        fqe = QEvaluation(model, table[:, model.states])
+        fqe = QEvaluation(model, table.take(model.states, 1))
         # A policy that acts as the logger does has the logger's value, however that is estimated.
-        if (fqe.chance > 1 - 1e-6).all() or np.allclose(fqe.chance, model.propensity, 1e-3):
+        if fqe.table.max(0)[model.counts > 0].all() and (
+            (fqe.chance > 1 - 1e-6).all() or np.allclose(fqe.chance, model.propensity, 1e-3)
+        ):
             return self._loggers[part]
         return estimate(self.estimator, fqe, self._tails, at_worst)
 
@@ -184,12 +187,14 @@ class Judge:
             values: list[Value] = []
             for table in tables:
                 same = (v for v, t in zip(values, tables, strict=False) if np.array_equal(t, table))
-                values.append(next(same, None) or self._on(part, table))
+                value = next(same, None) or self._on(part, table)
+                # Only the held-out value is given an interval, which needs the rows' weights.
+                values.append(dataclasses.replace(value, weights=np.zeros(0)) if values else value)
             each.append(values)
         held_out, own, saved = (Value.joined(v, self._shares) for v in zip(*each, strict=True))
         # Each half trains one policy and judges the other, so their errors can move together,
         # but only where noise decides the policy. There the saved one differs from them, too.
-        change = (saved - held_out).influence
+        change = saved.influence - held_out.influence
         unsteady = dataclasses.replace(held_out, unsteady=float(change @ change))
         return unsteady.widened(saved.estimate - (held_out.estimate + own.estimate) / 2)
 
@@ -242,29 +247,36 @@ class Judge:
 
     def _look(self, model: LogModel, action: int) -> float:
         """A quick value of always taking `action`. NaN if too many states never had it."""
-        is_taken = model.action == action
+        counts = model.counts
         if model.features is not None:
-            is_tried = ~model.is_rare[:, action]
+            untried = model.is_rare[:, action].mean()
         else:
-            is_tried = totals(model.state, is_taken * 1.0)[model.state] > 0
-        is_known = model.rows.propensity is not None or is_tried.mean() >= 1 - MAX_UNTRIED
-        if not (is_known and is_taken.any()):
+            untried = counts[counts[:, action] == 0].sum() / len(model.state)
+        is_known = model.rows.propensity is not None or untried <= MAX_UNTRIED
+        if not (is_known and counts[:, action].any()):
             return np.nan
         if self.problem.horizon == 1:
+            is_taken = model.action == action
             weights = (model.rows.samples / model.propensity)[is_taken]
             residuals = model.reward[is_taken] - model.mean_rewards[model.state[is_taken], action]
             fitted = model.mean_rewards[model.state, action]
             return float(
                 np.average(fitted, weights=model.rows.samples) + weights @ residuals / weights.sum()
             )
-        table = np.eye(model.actions)[np.full((1, len(model.states)), action)]
-        return float(QEvaluation(model, table).values[0, model.state[model.first_rows]].mean())
+        table = np.tile(np.eye(model.actions)[action], (1, len(model.states), 1))
+        values = QEvaluation(model, table, is_rough=True).values
+        return float(values[0, model.state[model.first_rows]].mean())
 
     def comparison(self, value: Value, rival: Value | None = None, among: int = 1) -> Comparison:
         """Against a `rival` or the logger. `value` may have been the best `among` several."""
-        against = "the other policy" if rival else "the logger"
-        value = value if self._has_errors else value.widened(-math.inf).widened(math.inf)
-        return Comparison(value, rival or self.logger, against, self.models, self.doubts, among)
+        if (key := (value, rival, among)) not in self._compared:
+            against = "the other policy" if rival else "the logger"
+            value = value if self._has_errors else value.widened(-math.inf).widened(math.inf)
+            found = Comparison(
+                value, rival or self.logger, against, self.models, self.doubts, among
+            )
+            self._compared = {key: found}  # the latest, since each has a number for every row
+        return self._compared[key]
 
     def verdict(self, value: Value, among: int = 1) -> Verdict:
         """Against the logger, and beside the best single action."""
@@ -283,18 +295,34 @@ class Judge:
 
     def _samples(self) -> Iterator[Log]:
         """Of each part, as many episodes as can be judged quickly."""
-        log, horizon = self.log, self.problem.horizon or 1
-        of_vectors = MAX_DECISIONS if self.problem.horizon == 1 else MAX_VECTOR_ROWS
-        most = of_vectors if log.has_vectors else MAX_LABEL_ROWS
-        most = min(most, MAX_DECISIONS) if log.is_continuous else most
-        most = min(most, MAX_ROW_STEPS // horizon) if self.pooled else most
+        log = dataclasses.replace(self.log, times={}, groupings={})
         lengths = np.bincount(log.episode)
         has_start = np.bincount(log.episode, encoding.known_starts(log, self.pooled)) > 0
         for own in rows_by(self._part, self._part.max() + 1):
-            every = len(own) // max(100, len(own) * most // lengths[own].sum())
             is_judged = np.zeros(len(lengths), dtype=bool)
-            is_judged[own] = _deal(has_start[own], max(every, 1), stream("judged", self.seed)) == 0
+            is_judged[own] = True
+            every = len(own) // max(100, len(own) * self._most_rows // lengths[own].sum())
+            if every > 1 and not log.has_vectors:
+                every = _keeping_pairs(log, is_judged[log.episode], every)
+            if every > 1:
+                is_judged[own] = _deal(has_start[own], every, stream("judged", self.seed)) == 0
             yield log if is_judged.all() else take(log, np.flatnonzero(is_judged[log.episode]))
+
+    @property
+    def _most_rows(self) -> int:
+        log, horizon, most = self.log, self.problem.horizon or 1, len(self.log.state)
+        if log.has_vectors or log.is_continuous:
+            most = MAX_DECISIONS if self.problem.horizon == 1 else MAX_VECTOR_ROWS
+        return min(most, MAX_ROW_STEPS // horizon) if self.pooled and horizon > 1 else most
+
+
+def _keeping_pairs(log: Log, rows: Flags, every: int) -> int:
+    """One in how many episodes will do, up to `every`, for these `rows` to keep their pairs."""
+    state = log.state[rows]
+    counts = np.bincount(state if log.is_continuous else crossed(state, log.action[rows]))
+    while every > 1 and counts @ (1 - 1 / every) ** counts > MOST_LOST * len(state):
+        every = every * 2 // 3
+    return every
 
 
 def _deal(has_start: Flags, parts: int, rng: np.random.Generator) -> Ints:

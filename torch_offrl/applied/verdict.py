@@ -83,13 +83,15 @@ class Verdict(Settings):
         return f"The policy is {self.verdict} than {self.against}."
 
     def show(self, number: float | None, sign: str = "") -> str:
-        """With as many digits as the interval justifies."""
+        """With as many digits as the interval justifies, or as it takes to show a `sign`."""
         if number is None:
             return "unknown"
         width = (self.gain_high or 0) - (self.gain_low or 0)
         if not 1e-6 < width < 1e9:
             return f"{number:{sign}z.4g}"
-        return f"{number:{sign}z,.{max(0, 1 - math.floor(math.log10(width)))}f}"
+        digits = max(0, 1 - math.floor(math.log10(width)))
+        digits += next((n for n in range(4) if sign and round(number, digits + n)), 0)
+        return f"{number:{sign}z,.{digits}f}"
 
     def __str__(self) -> str:
         lines = [f"verdict: {self.verdict}. {self.sentence}"]

@@ -44,7 +44,7 @@ def estimate(model: LogModel, actions: Floats) -> Value:
     weights[near] = regression.balancing((shares @ asked)[None].astype(np.float32), 1)
     fitted = asked @ regression.coefficients(reward - np.average(reward, weights=closeness))[0]
     errors = shares * (fitted - shares @ fitted)
-    errors[near] += weights[near] * regression.left_out(reward, regression.fit(reward)[:, 0])
+    errors[near] += weights[near] * regression.residuals(reward)[1]
     usual = np.quantile(regression.leverage(inputs, 0), USUAL_LEVERAGE)
     untried = float(shares @ (regression.leverage(asked, 0) > usual))
     room = untried * float(reward.std())  # as for a discrete action that was not tried

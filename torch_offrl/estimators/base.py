@@ -4,11 +4,14 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from torch_offrl.estimators.tails import Tails
+from torch_offrl.estimators.tails import Exposure, Tails
 from torch_offrl.randomness import Floats
 
 # Where noise alone picks the action, each half's noise is in the other's estimate too. The two
@@ -34,7 +37,7 @@ class Value:
 
     estimate: float
     influence: Floats
-    weights: Floats
+    weights: NDArray[np.floating[Any]]
     tails: Tails = ()
     untried: float = 0.0
     down: float = 0.0
@@ -59,7 +62,7 @@ class Value:
     @classmethod
     def joined(cls, parts: Sequence["Value"], shares: Floats) -> "Value":
         """The mean of estimates from separate logs, which have these `shares` of the whole."""
-        each = list(zip(shares, parts, strict=True))
+        each = list(zip(shares.tolist(), parts, strict=True))
         return cls(
             influence=np.concatenate([share * part.influence for share, part in each]),
             weights=np.concatenate([share * part.weights for share, part in each]),
@@ -86,6 +89,10 @@ class Value:
         own = float(self.influence @ self.influence)
         return own + HALVES_CORRELATION * min(own, self.unsteady or 0) + self.scatter
 
+    @cached_property
+    def _exposures(self) -> list[Exposure]:
+        return [Exposure.of(self.weights, side) for side in (1, -1)]
+
     def interval(self, among: int = 1) -> tuple[float, float]:
         """At 95%. If it was picked as the best `among` several, its lower end allows for that."""
         return self.limit(-1, 0.025 / among), self.limit(+1, 0.025)
@@ -97,11 +104,12 @@ class Value:
         as in Jeffreys' interval for a click rate. That unit lies beyond all others, and is as
         extreme as one heavy row could be.
         """
-        influence, weights, (below, above) = side * self.influence, side * self.weights, self.tails
+        influence, (below, above) = side * self.influence, self.tails
         if len(influence) < 2 or not math.isfinite(self._variance):
             return side * math.inf
         beyond = (above if side > 0 else below).beyond
-        missed = max(beyond * influence.max(), above.missed(weights), below.missed(-weights))
+        along, against = self._exposures[::side]
+        missed = max(beyond * influence.max(), above.missed(along), below.missed(against))
         if len(influence) > _EXACT_UNITS:
             influence = influence[np.argpartition(-abs(influence), _EXACT_UNITS)[:_EXACT_UNITS]]
         rest = max(self._variance - float(influence @ influence), 0.0)
@@ -111,9 +119,10 @@ class Value:
         return self.estimate + side * float(margin + (self.up if side > 0 else self.down))
 
 
-def effective_size(weights: Floats) -> float:
+def effective_size(weights: NDArray[np.floating[Any]]) -> float:
     """How many equal weights these are worth (Kish)."""
-    return float(weights.sum() ** 2 / (weights @ weights or 1))
+    squares = np.einsum("n,n->", weights, weights, dtype=float)
+    return float(weights.sum(dtype=float) ** 2 / (squares or 1))
 
 
 def _quantile(sizes: Floats, shapes: Floats, variance: float, score: float) -> float:

@@ -39,15 +39,22 @@ def estimate(name: str, fqe: QEvaluation, tails: Tails, at_worst: bool = False) 
 
 
 def by_unit(value: Value, model: LogModel, tails: Tails) -> Value:
-    return dataclasses.replace(value, influence=model.by_unit(value.influence), tails=tails)
+    """Weights only size an interval from here on, so they get half the memory."""
+    influence, weights = model.by_unit(value.influence), value.weights.astype(np.float32)
+    return dataclasses.replace(value, influence=influence, weights=weights, tails=tails)
 
 
 def reward_tails(models: Sequence[LogModel]) -> Tails:
     """An end of the problem's range is declared if no reward reached it."""
-    rewards = np.concatenate([model.reward for model in models])
-    residuals = np.concatenate([model.reward_residuals for model in models])
-    low, high = models[0].problem.reward_range
+    (least, most), (low, high) = reward_span(models), models[0].problem.reward_range
+    mean = sum(model.reward.sum() for model in models) / sum(len(m.reward) for m in models)
+    residuals = np.concatenate([model.reward_residuals() for model in models])
     return (
-        Tail.of(-residuals, (rewards.mean() - low) * (low < rewards.min())),
-        Tail.of(residuals, (high - rewards.mean()) * (high > rewards.max())),
+        Tail.of(-residuals, (mean - low) * (low < least)),
+        Tail.of(residuals, (high - mean) * (high > most)),
     )
+
+
+def reward_span(models: Sequence[LogModel]) -> tuple[float, float]:
+    """The least and the greatest reward in their rows."""
+    return min(m.reward.min() for m in models), max(m.reward.max() for m in models)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from torch_offrl.randomness import Floats, Ints
 
 Flags = NDArray[np.bool_]
+Rows = Ints | slice  # a slice copies nothing
 
 
 def totals(group: Ints, values: Floats, groups: int = 0) -> Floats:
@@ -16,7 +17,8 @@ def totals(group: Ints, values: Floats, groups: int = 0) -> Floats:
 
 def rows_by(group: Ints, groups: int) -> list[Ints]:
     """For each number below `groups`, the places in `group` [N] that hold it."""
-    order = group.argsort(kind="stable")
+    is_small = group.min(initial=0) >= 0 and group.max(initial=0) < 2**16
+    order = (group.astype(np.uint16) if is_small else group).argsort(kind="stable")  # by counting
     return np.split(order, np.searchsorted(group[order], np.arange(1, groups + 1)))[:groups]
 
 
@@ -29,7 +31,10 @@ def crossed(first: Ints, second: Ints) -> Ints:
 
 def distinct(values: Ints) -> tuple[Ints, Ints, Ints]:
     """As `np.unique` with each one's first place and the inverse, without sorting all `values`."""
-    inverse, found = pd.factorize(values, sort=True, size_hint=min(len(values), 2**16))
+    if 0 <= values.min() <= values.max() < len(values):
+        inverse, found = renumbered(values), np.flatnonzero(np.bincount(values))
+    else:
+        inverse, found = pd.factorize(values, sort=True, size_hint=min(len(values), 2**16))
     first = np.full(len(found), len(values))
     np.minimum.at(first, inverse, np.arange(len(values)))
     return found, first, inverse
@@ -37,5 +42,6 @@ def distinct(values: Ints) -> tuple[Ints, Ints, Ints]:
 
 def renumbered(group: Ints) -> Ints:
     """[N] numbers from 0 without gaps, in the same order."""
-    numbers: Ints = ((np.bincount(group) > 0).cumsum() - 1)[group]
+    is_used = np.bincount(group) > 0
+    numbers: Ints = group if is_used.all() else (is_used.cumsum() - 1)[group]
     return numbers

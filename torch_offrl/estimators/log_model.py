@@ -1,6 +1,7 @@
 """What all estimators fit to a log before they see a policy: its nuisance models."""
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from torch_offrl.data.episodes import Episodes
 from torch_offrl.errors import InputError
-from torch_offrl.estimators.groups import Flags, renumbered, rows_by, totals
+from torch_offrl.estimators.groups import Flags, Rows, renumbered, rows_by, totals
 from torch_offrl.estimators.kernel import (
     Features,
     Kernel,
@@ -23,6 +24,7 @@ from torch_offrl.randomness import Floats, Ints, stream
 
 MAX_SINGLETONS = 0.05  # vectors get a table too, if no more of the rows have a pair to themselves
 BANDWIDTH = 0.07
+_ALL: Rows = slice(None)
 
 
 def pairs_repeat(pair: Ints) -> bool:
@@ -37,7 +39,8 @@ class LogModel:
     Attributes:
         rows: In order of episode and step, over the S `states` that they mention. An episode is
             known from its start if it has a step 0. After an ending, `next_state` is S, so that
-            values [S + 1] end in a 0. `samples` are sampling weights, whose mean is 1.
+            values [S + 1] end in a 0. `samples` are sampling weights, whose mean is 1, and
+            `reward_sum` is one sample's reward.
         states: [S] the problem's number for each state.
         pooled: Whether all steps share their dynamics, so that every row informs every step.
         features: [S, d] for a kernel regression, or None for a table.
@@ -68,27 +71,34 @@ class LogModel:
         """For the `rows` of one dataset, in any order."""
         if rows.episode is None:
             raise InputError("this data was counted, not played out, so it has no whole episodes")
-        order = np.lexsort((rows.step, rows.episode))
+        order, gaps = _ALL, np.diff(rows.episode)
+        if gaps.min(initial=0) < 0 or (rows.step[1:] < rows.step[:-1])[gaps == 0].any():
+            order = np.lexsort((rows.step, rows.episode))
         episode, rows = renumbered(rows.episode[order]), rows.select(order)
-        state, action = np.divmod(rows.pair, problem.actions)
+        state, pair, next_state = rows.pair // problem.actions, rows.pair, rows.next_state
         is_used = np.zeros(problem.states, dtype=bool)
-        is_used[state] = is_used[rows.next_state[~rows.terminated]] = True
-        states, number, scale = np.flatnonzero(is_used), is_used.cumsum() - 1, rows.samples.mean()
+        is_used[state] = is_used[next_state[~rows.terminated]] = True
+        states, number = np.flatnonzero(is_used), is_used.cumsum() - 1
+        if not is_used.all():
+            pair, next_state = pair + (number[state] - state) * problem.actions, number[next_state]
+        # The columns of a long log are large, so those that say nothing are given no memory.
+        ones, scale = np.broadcast_to(1.0, len(pair)), rows.samples.mean()
         rows = rows._replace(
+            dataset=np.broadcast_to(0, len(pair)),
             episode=episode,
-            pair=number[state] * problem.actions + action,
-            next_state=np.where(rows.terminated, len(states), number[rows.next_state]),
-            samples=rows.samples / scale,
-            reward_sum=rows.reward_sum / scale,
-            reward_square_sum=rows.reward_square_sum / scale,
+            pair=pair,
+            next_state=np.where(rows.terminated, len(states), next_state),
+            samples=ones if (rows.samples == scale).all() else rows.samples / scale,
+            reward_sum=rows.reward_sum / rows.samples,
+            reward_square_sum=np.broadcast_to(np.nan, len(pair)),
         )
         features = None
         if problem.observations is not None and not pairs_repeat(rows.pair):
             points = standardized(problem.observations.numpy()[states])
             if problem.horizon != 1:
                 after = np.vstack([points, 0 * points[:1]])[rows.next_state]
-                outcomes = np.column_stack([after, rows.reward_sum / rows.samples, rows.terminated])
-                points = by_relevance(points, number[state], action, outcomes)
+                outcomes = np.column_stack([after, rows.reward_sum, rows.terminated])
+                points = by_relevance(points, number[state], pair % problem.actions, outcomes)
             centers = typical_centers(points, problem.actions, stream("kernel", seed))
             features = Kernel(centers, BANDWIDTH)(points)
         unit = None if unit is None else renumbered(unit[order])
@@ -104,16 +114,15 @@ class LogModel:
 
     @cached_property
     def state(self) -> Ints:
-        return self.rows.pair // self.actions
+        return self.rows.pair if self.actions == 1 else self.rows.pair // self.actions
 
     @cached_property
     def action(self) -> Ints:
         return self.rows.pair % self.actions
 
-    @cached_property
+    @property
     def reward(self) -> Floats:
-        reward: Floats = self.rows.reward_sum / self.rows.samples
-        return reward
+        return self.rows.reward_sum
 
     @property
     def episode(self) -> Ints:
@@ -123,7 +132,7 @@ class LogModel:
     @cached_property
     def _earliest_rows(self) -> Ints:
         """Of each episode that has rows."""
-        return np.flatnonzero(np.diff(self.episode, prepend=-1))
+        return np.flatnonzero(np.append(True, self.episode[1:] != self.episode[:-1]))
 
     @cached_property
     def first_rows(self) -> Ints:
@@ -144,31 +153,35 @@ class LogModel:
         return shares
 
     @cached_property
-    def is_on_path(self) -> Flags:
-        """[N] whether the log has every step from the episode's start to this row."""
-        place = np.arange(len(self.episode)) - self._earliest_rows[self.episode]
-        found: Flags = (place == self.rows.step) & (place < (self.problem.horizon or np.inf))
-        return found
+    def _path_lengths(self) -> Ints:
+        """For each episode that has rows, how many steps from its start the log has with no gap."""
+        starts_at = np.arange(len(self.episode)) - self.rows.step
+        is_on_path = starts_at == self._earliest_rows[self.episode]
+        lengths: Ints = np.add.reduceat(is_on_path, self._earliest_rows, dtype=np.int64)
+        return lengths.clip(max=self.problem.horizon) if self.problem.horizon else lengths
+
+    def paths(self) -> Iterator[tuple[Ints, Ints]]:
+        """For each step, the episodes that are known that far, and the places of their rows."""
+        episodes = np.arange(len(lengths := self._path_lengths))
+        for step in range(lengths.max()):
+            episodes = episodes[lengths[episodes] > step]
+            yield episodes, self._earliest_rows[episodes] + step
 
     @cached_property
-    def paths(self) -> list[Ints]:
-        """For each step, the places of its rows that are on a path."""
-        on_path = np.flatnonzero(self.is_on_path)
-        step = self.rows.step[on_path]
-        return [on_path[places] for places in rows_by(step, step.max(initial=-1) + 1)]
-
-    @cached_property
-    def is_cut_off(self) -> Flags:
-        """[N] the last row of each path, if the world went on after it."""
-        step = self.rows.step
-        goes_on = np.append(self.is_on_path[1:] & (step[1:] > 0), False)
-        has_future = ~self.rows.terminated & (step + 1 != self.problem.horizon)
-        cut: Flags = self.is_on_path & ~goes_on & has_future
+    def cut_off(self) -> Ints:
+        """The last row of each path, if the world went on after it."""
+        lengths = self._path_lengths
+        last = (self._earliest_rows + lengths - 1)[
+            (lengths > 0) & (lengths != self.problem.horizon)
+        ]
+        cut: Ints = last[~self.rows.terminated[last]]
         return cut
 
-    def by_episode(self, per_row: Floats) -> Floats:
-        """[E] the sums of `per_row` [N]."""
-        return totals(self.episode, per_row, len(self.starts))
+    def by_episode(self, per_row: Floats, rows: Rows = _ALL) -> Floats:
+        """[E] the sums of `per_row` [n], for all `rows` or some, in their order."""
+        if len(per_row) < len(self.episode):
+            return totals(self.episode[rows], per_row, len(self.starts))
+        return np.pad(np.add.reduceat(per_row, self._earliest_rows), (0, self.empty_episodes))
 
     def by_unit(self, per_episode: Floats) -> Floats:
         """[U] the sums of `per_episode` [E]. Without units, each episode is one."""
@@ -176,22 +189,22 @@ class LogModel:
             return per_episode
         return totals(self.unit[self._earliest_rows], per_episode)
 
-    def at(self, step: int) -> tuple[Ints, Regression]:
+    def at(self, step: int) -> tuple[Rows, Regression]:
         """The places of the rows that inform `step`, and their regression."""
         return self._regressions[0 if self.pooled else step]
 
     @cached_property
-    def _regressions(self) -> list[tuple[Ints, Regression]]:
-        everything = [np.arange(len(self.state))]
-        groups = everything if self.pooled else rows_by(self.rows.step, self.steps)
+    def _regressions(self) -> list[tuple[Rows, Regression]]:
+        groups: Sequence[Rows] = [_ALL] if self.pooled else rows_by(self.rows.step, self.steps)
         return [(places, self._regression(places)) for places in groups]
 
-    def _regression(self, places: Ints) -> Regression:
-        design = self.state[places], self.action[places], self.rows.samples[places]
+    def _regression(self, places: Rows) -> Regression:
+        state, weight = self.state[places], self.rows.samples[places]
         unit = None if self.unit is None else self.unit[places]
         if self.features is None:
-            return Averages(*design, (len(self.states), self.actions), unit)
-        return KernelRidge(*design, self.actions, self.features, unit)
+            shape = len(self.states), self.actions
+            return Averages(state, self.rows.pair[places], weight, shape, unit)
+        return KernelRidge(state, self.action[places], weight, self.actions, self.features, unit)
 
     @cached_property
     def without_actions(self) -> "LogModel":
@@ -200,20 +213,22 @@ class LogModel:
         return dataclasses.replace(self, rows=rows, actions=1)
 
     @cached_property
+    def counts(self) -> Ints:
+        """[S, A] of the rows of all steps."""
+        if self.pooled and isinstance(table := self.at(0)[1], Averages):
+            return table.counts
+        pairs = len(self.states) * self.actions
+        return np.bincount(self.rows.pair, minlength=pairs).reshape(-1, self.actions)
+
+    @cached_property
     def mean_rewards(self) -> Floats:
         """[S, A] as fitted for the first step."""
         places, regression = self.at(0)
         return regression.fit(self.reward[places])
 
-    @cached_property
     def reward_residuals(self) -> Floats:
         """Each from a fit without the row or its unit, in no order."""
-        parts = []
-        for places, regression in self._regressions:
-            reward = self.reward[places]
-            fitted = regression.fit(reward).ravel()[regression.pair]
-            parts.append(regression.left_out(reward, fitted))
-        return np.concatenate(parts)
+        return np.concatenate([fit.residuals(self.reward[at])[1] for at, fit in self._regressions])
 
     @cached_property
     def fitted_chances(self) -> Floats:
@@ -221,7 +236,7 @@ class LogModel:
         available = self.problem.available.numpy()[self.states][self.state]
         chances: Floats = np.asarray(available / available.sum(1, keepdims=True), dtype=float)
         for places, by_state in self.without_actions._regressions:
-            if isinstance(by_state, KernelRidge) and len(places):
+            if isinstance(by_state, KernelRidge) and len(by_state.pair):
                 chances[places] = fitted_chances(by_state, self.action[places], available[places])
         return chances
 

@@ -66,4 +66,4 @@ def _softmax_fit(
 
 
 def _without_each_row(regression: KernelRidge, targets: Floats) -> Floats:
-    return targets - regression.left_out(targets, regression.fit(targets)[regression.state, 0])
+    return targets - regression.residuals(targets)[1]

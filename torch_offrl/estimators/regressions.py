@@ -4,22 +4,24 @@ That gives two things in closed form: the weight of each row in any average of Q
 row's prediction would be without it.
 """
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
-from torch_offrl.estimators.groups import crossed, rows_by, totals
+from torch_offrl.estimators.groups import Flags, Rows, crossed, rows_by, totals
 from torch_offrl.estimators.kernel import Features
 from torch_offrl.randomness import Floats, Ints
 
 RIDGES = 0.15, 0.4  # on the part that is common to all actions, and on each one's own
 UNIT_FOLDS = 5
 _MAX_RANK = 1200
+_SORTING_PRODUCTS = 100  # with a sparse matrix, which cost somewhat more than sorting it
 
 
 class Maps(NamedTuple):
@@ -33,15 +35,14 @@ class Regression(ABC):
     """Weighted least squares on N rows, for Q of `shape` [S, A].
 
     Args:
-        state, action, weight: [N] of each row.
+        state, pair, weight: [N] of each row. A pair is a place in Q.
         unit: [N] who each row belongs to, if rows of one unit may be alike.
     """
 
     def __init__(
-        self, state: Ints, action: Ints, weight: Floats, shape: tuple[int, int], unit: Ints | None
+        self, state: Ints, pair: Ints, weight: Floats, shape: tuple[int, int], unit: Ints | None
     ) -> None:
-        self.state, self.action, self.weight, self.unit = state, action, weight, unit
-        self.shape, self.pair = shape, state * shape[1] + action
+        self.state, self.pair, self.weight, self.shape, self.unit = state, pair, weight, shape, unit
         self._total_weight = float(weight.sum()) or 1.0
 
     @abstractmethod
@@ -53,13 +54,22 @@ class Regression(ABC):
         """[N] such that weights @ targets is the sum of `visits` [S, A] times Q."""
 
     @abstractmethod
-    def left_out(self, targets: Floats, fitted: Floats) -> Floats:
-        """[N] each row's residual in a fit without it or its unit, given its `fitted` Q."""
+    def left_out(self, targets: Floats, residuals: Floats) -> Floats:
+        """[N] each row's residual in a fit without it or its unit, given those of the whole fit."""
+
+    def residuals(self, targets: Floats, q: Floats | None = None) -> tuple[Floats, Floats]:
+        """[N] with each row in the fit `q` of these `targets`, and without it."""
+        residuals = targets - (self.fit(targets) if q is None else q).take(self.pair)
+        return residuals, self.left_out(targets, residuals)
 
     def values(self, policy: Floats, targets: Floats) -> Floats:
         """[S] the mean of the fitted Q under a `policy` [S, A]."""
         found: Floats = np.einsum("sa,sa->s", policy, self.fit(targets))
         return found
+
+    def narrowed(self, policy: Floats) -> tuple[Rows, "Regression"]:
+        """The rows that a `policy` [S, A] relies on, and a regression that agrees on those."""
+        return slice(None), self
 
     def chain(self, policy: Floats, next_state: Ints) -> Maps:
         """One step of a `policy` [S, A]. The rows' `next_state` [N] is S after an ending."""
@@ -82,72 +92,127 @@ class Averages(Regression):
         """[S, A] of rows, whatever their weight."""
         return np.bincount(self.pair, minlength=math.prod(self.shape)).reshape(self.shape)
 
+    @cached_property
+    def mass(self) -> Floats:
+        """[S, A] the rows' weight."""
+        return self.counts * 1.0 if self._is_even else self._pair_sums(np.ones(1))
+
+    @cached_property
+    def _is_even(self) -> bool:
+        return bool((self.weight == 1).all())
+
+    def _weighted(self, per_row: Floats) -> Floats:
+        return per_row if self._is_even else self.weight * per_row
+
     def _pair_sums(self, per_row: Floats) -> Floats:
         """[S, A] weighted."""
-        return totals(self.pair, self.weight * per_row, math.prod(self.shape)).reshape(self.shape)
+        return totals(self.pair, self._weighted(per_row), math.prod(self.shape)).reshape(self.shape)
 
     @cached_property
     def _shares(self) -> tuple[Floats, Floats]:
         """What a unit of weight counts for in its pair [S, A] and its state [S]; 0 if empty."""
-        mass = self._pair_sums(np.ones(len(self.pair)))
-        of_pair, of_state = ((m > 0) / (m + (m == 0)) for m in (mass, mass.sum(1)))
+        of_pair, of_state = ((m > 0) / (m + (m == 0)) for m in (self.mass, self.mass.sum(1)))
         return of_pair, of_state
 
     def fit(self, targets: Floats) -> Floats:
         sums, (of_pair, of_state) = self._pair_sums(targets), self._shares
         by_state = np.einsum("sa->s", sums)
         usual = np.where(of_state > 0, by_state * of_state, by_state.sum() / self._total_weight)
-        q: Floats = sums * of_pair + usual[:, None] * (of_pair == 0)
-        return q
+        return np.where(of_pair > 0, sums * of_pair, usual[:, None])
 
     def weights(self, visits: Floats) -> Floats:
         own, unseen = self._parts(visits)
-        found: Floats = own + self.weight * unseen.sum()
-        return found
+        return self._weighted((own + unseen.sum()).take(self.pair))
 
     def _parts(self, visits: Floats) -> tuple[Floats, Floats]:
-        """Each row's weight [N] for its own state, and what unseen states [S] put on all rows."""
+        """What a unit of weight gets in each pair [S, A], and everywhere from unseen states [S]."""
         of_pair, of_state = self._shares
         untried = np.einsum("sa,sa->s", visits, of_pair == 0)
-        each = visits * of_pair + (untried * of_state)[:, None]
-        return self.weight * each.ravel()[self.pair], untried * (of_state == 0) / self._total_weight
+        own = visits * of_pair + (untried * of_state)[:, None]
+        return own, untried * (of_state == 0) / self._total_weight
 
     def chain(self, policy: Floats, next_state: Ints) -> Maps:
-        """A sparse matrix of the rows that the policy relies on, and one row for unseen states."""
+        """A sparse matrix with an entry for each row, and one row for unseen states."""
         (own, unseen), states = self._parts(policy), len(policy)
-        used = np.flatnonzero((own != 0) & (next_state < states))
-        places = self.state[used].astype(np.int32), next_state[used].astype(np.int32)
-        moves = csr_array((own[used], places), (states, states))
-        back, anywhere = moves.T, totals(next_state, self.weight, states + 1)[:-1]
+        places = self.state.astype(np.int32), next_state.astype(np.int32)
+        entries = self._weighted(own.take(self.pair)), places
+        moves, products = coo_array(entries, (states, states + 1)), itertools.count()
+        anywhere = totals(next_state, self.weight, states + 1)[:-1] if unseen.any() else unseen
+
+        def matrix() -> Any:
+            nonlocal moves
+            if next(products) == _SORTING_PRODUCTS:  # which adds up the entries of like rows
+                moves = moves.tocsr()
+                moves.eliminate_zeros()
+            return moves
+
         return Maps(
-            lambda later: moves @ later + unseen * (anywhere @ later),
-            lambda now: back @ now + anywhere * (unseen @ now),
+            lambda later: matrix() @ np.append(later, 0) + unseen * (anywhere @ later),
+            lambda now: (matrix().T @ now)[:-1] + anywhere * (unseen @ now),
         )
 
-    def left_out(self, targets: Floats, fitted: Floats) -> Floats:
-        weighted, predicted = self.weight * targets, fitted.copy()
+    def narrowed(self, policy: Floats) -> tuple[Rows, Regression]:
+        """A pair with under two rows relies on its state's rows, and such a state on all."""
+        if self.unit is not None or self._least_visits < 2:
+            return super().narrowed(policy)
+        is_used = policy > 0
+        return self.of_pairs(is_used | np.einsum("sa,sa->s", is_used, self.counts < 2)[:, None])
+
+    @cached_property
+    def _least_visits(self) -> int:
+        return int(self.counts.sum(1).min())
+
+    def of_pairs(self, is_kept: Flags) -> tuple[Rows, Regression]:
+        """The places of the rows of some pairs [S, A], and the table of those alone."""
+        if is_kept.all():
+            return slice(None), self
+        rows = np.flatnonzero(is_kept.take(self.pair))
+        pair, unit = self.pair[rows], None if self.unit is None else self.unit[rows]
+        return rows, Averages(pair // self.shape[1], pair, self.weight[rows], self.shape, unit)
+
+    def left_out(self, targets: Floats, residuals: Floats) -> Floats:
+        """A pair's mean without a unit moves by that unit's residuals over the rest's weight."""
+        own, others = self._parted_pairs
+        found = residuals + self._own_sums(own, residuals) / others
         for group, own, places, others in self._fallbacks:
-            own_sums = weighted[places] if own is None else totals(own, weighted)[own[places]]
-            predicted[places] = (totals(group, weighted)[group[places]] - own_sums) / others
-        return targets - predicted
+            rest = totals(group, self._weighted(targets))[group[places]]
+            rest -= self._own_sums(own, targets)[places]
+            found[places] = targets[places] - rest / others
+        return found
+
+    def _own_sums(self, own: Ints | None, per_row: Floats) -> Floats:
+        """[N] weighted, over each row's `own` part of a group, which without units is itself."""
+        return self._weighted(per_row) if own is None else totals(own, self._weighted(per_row))[own]
+
+    @cached_property
+    def _parted_pairs(self) -> tuple[Ints | None, Floats]:
+        return self._parting(self.pair, self.mass.ravel())
+
+    def _parting(self, group: Ints, mass: Floats) -> tuple[Ints | None, Floats]:
+        """[N] each row's unit's part of its `group`, and the rest's weight, or inf for none."""
+        if self.unit is None and self._is_even:  # counts, which half the memory holds as well
+            return None, np.where(mass > 1, mass - 1, np.inf).astype(np.float32).take(group)
+        own, whole = None if self.unit is None else crossed(group, self.unit), mass.take(group)
+        others = whole - (self.weight if own is None else totals(own, self.weight)[own])
+        return own, np.where(others > 1e-12 * whole, others, np.inf)
 
     @cached_property
     def _fallbacks(self) -> list[tuple[Ints, Ints | None, Ints, Floats]]:
-        """Without its unit, a row is predicted by the rest of its pair, its state or the log.
+        """A unit that has a pair to itself is predicted by the rest of its state, or of the log.
 
         For each of these that is needed: every row's group [N], its unit's part of that group [N],
         the n rows that it predicts, and the weight [n] of the rest of their groups.
         """
-        found, is_open = [], np.ones(len(self.pair), dtype=bool)
-        for group in (self.pair, self.state, 0 * self.state):
-            if not is_open.any():
+        found, mass = [], self.mass
+        places = np.flatnonzero(self._parted_pairs[1] == np.inf)
+        for is_by_state in (True, False):
+            if not len(places):
                 break
-            own = None if self.unit is None else crossed(group, self.unit)
-            whole = totals(group, self.weight)[group]
-            others = whole - (self.weight if own is None else totals(own, self.weight)[own])
-            if len(places := np.flatnonzero(is_open & (others > 1e-12 * whole))):
-                found.append((group, own, places, others[places]))
-            is_open[places] = False
+            group = self.state if is_by_state else 0 * self.state
+            own, others = self._parting(group, mass.sum(1) if is_by_state else mass.sum()[None])
+            is_open = (others := others[places]) == np.inf
+            found.append((group, own, places[~is_open], others[~is_open]))
+            places = places[is_open]
         return found
 
 
@@ -167,7 +232,7 @@ class KernelRidge(Regression):
         unit: Ints | None = None,
         ridges: tuple[float, float] = RIDGES,
     ) -> None:
-        super().__init__(state, action, weight, (len(features), actions), unit)
+        super().__init__(state, state * actions + action, weight, (len(features), actions), unit)
         self.features, self._ridges, self._groups = features, ridges, rows_by(action, actions)
         parts = (features[state[rows]] * np.sqrt(weight[rows, None]) for rows in self._groups)
         grams, eye = np.stack([part.T @ part for part in parts]), np.eye(features.shape[1])
@@ -247,9 +312,9 @@ class KernelRidge(Regression):
 
         return Maps(values, visits)
 
-    def left_out(self, targets: Floats, fitted: Floats) -> Floats:
+    def left_out(self, targets: Floats, residuals: Floats) -> Floats:
         if self.unit is None:
-            return (targets - fitted) / self._kept
+            return residuals / self._kept
         residuals = targets.copy()
         for held, others, regression in self._folds:
             residuals[held] -= regression.fit(targets[others]).ravel()[self.pair[held]]
@@ -262,7 +327,7 @@ class KernelRidge(Regression):
         folds, fold = [], self.unit % UNIT_FOLDS
         for number, held in enumerate(rows_by(fold, UNIT_FOLDS)):
             others = np.flatnonzero(fold != number)
-            design = self.state[others], self.action[others], self.weight[others]
+            design = self.state[others], self.pair[others] % self.shape[1], self.weight[others]
             regression = KernelRidge(*design, self.shape[1], self.features, ridges=self._ridges)
             folds.append((held, others, regression))
         return folds

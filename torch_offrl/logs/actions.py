@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,9 @@ def action_kind(
         return "continuous" if keys == {"numeric"} else "labels"
     counts, fractional = {}, []
     for name in columns:
-        values = raw.values(name, strict=False)
-        if (is_number := np.isfinite(values)).mean() > 0.5:
+        if raw.is_whole(name):
+            counts[name] = len(raw.distinct(name)[1])
+        elif (is_number := np.isfinite(values := raw.values(name, strict=False))).mean() > 0.5:
             counts[name] = len(pd.unique(values[is_number]))
             fractional += [name] * bool((values[is_number] % 1).any())
     names = ",".join(columns) if len(columns) < 4 else "action"
@@ -94,7 +96,7 @@ def read_actions(
         _refuse_totals(raw, np.stack([*vectors, raw.numbers(roles.objective)], 1))
         number, example = distinct_rows(vectors)
         return np.stack([values[example] for values in vectors], 1), number
-    for name in columns:
+    for name in filterfalse(raw.is_whole, columns):
         values = raw.values(name, strict=False)
         has_fractions = (is_fraction := np.nan_to_num(values, posinf=0, neginf=0) % 1 > 0).any()
         if has_fractions and np.isfinite(values).mean() > 0.5:

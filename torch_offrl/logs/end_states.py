@@ -56,7 +56,7 @@ def unmarked_ends(
     size, state = len(states.table), states.state
     moves = ~terminated & (next_state >= 0) & (next_state != state)
     visits = np.bincount(state, minlength=size)
-    exits = np.bincount(state[moves | terminated], minlength=size)
+    exits = visits - np.bincount(state[~(moves | terminated)], minlength=size)
     loops = np.bincount(state[next_state == state], minlength=size)
     # A state in which an episode was cut off is often seen nowhere else, by chance or by design.
     arrivals = np.bincount(next_state[moves & ~truncated], minlength=size)

@@ -164,7 +164,7 @@ class RawTable:
             meaning = meaning.replace("", "0")
         if not (is_flag := meaning.isin(["0", "1"]).to_numpy()).all():
             self.refuse(~is_flag[codes], column, "is not 0, 1, true or false")
-        is_set: Flags = (meaning == "1").to_numpy()[codes]
+        is_set: Flags = (meaning == "1").to_numpy().take(codes)
         return is_set
 
     def labels(self, column: str, needed: Flags | bool = True, as_typed: bool = False) -> Labels:

@@ -47,9 +47,10 @@ def read_log(
     """
     try:
         raw = open_table(source, columns, schema)
+        pyarrow.default_memory_pool().release_unused()  # the text was several times the numbers
         log, header = _from_table(raw, columns, vectors, actions, schema), list(raw.table.columns)
         del raw
-        pyarrow.default_memory_pool().release_unused()  # the text was several times the numbers
+        pyarrow.default_memory_pool().release_unused()
         audit(log, columns, header)
     except MemoryError:
         name = source if isinstance(source, str) else "the log"

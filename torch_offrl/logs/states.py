@@ -127,9 +127,10 @@ def number_states(raw: RawTable, roles: Roles, schema: Schema, goes_on: Flags) -
         return numbered(schema, parts, has_next, needed)
     own = read_labels(raw, names, columns)
     after = read_labels(raw, later, columns, needed) if later else own
-    reached = np.bincount(after.codes[needed], minlength=len(after.names)) > 0
+    reached = np.bincount(after.codes, None, len(after.names))
+    reached = reached > np.bincount(after.codes[~needed], None, len(reached))
     table = in_order({*own.names, *after.names[reached]})
-    state, next_state = (places_in(table, names)[codes] for codes, names in (own, after))
+    state, next_state = (places_in(table, names).take(codes) for codes, names in (own, after))
     next_state[~has_next] = -1
     return States(schema, table, state, next_state)
 

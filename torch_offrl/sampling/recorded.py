@@ -22,7 +22,7 @@ def log_rows(log: Log, pair: Ints, next_state: Ints, weights: Floats | None = No
 
     A row counts as often as the log's own weight says, times `weights` [N].
     """
-    samples = np.ones(len(pair)) if weights is None else weights
+    samples = np.broadcast_to(1.0, len(pair)) if weights is None else weights
     if log.weight is not None:
         samples = samples * log.weight
     # The columns of a long log are shared where they can be, and not copied.
@@ -30,7 +30,7 @@ def log_rows(log: Log, pair: Ints, next_state: Ints, weights: Floats | None = No
     ending = log.terminated
     next_state = next_state * ~ending if ending.any() else next_state
     columns = log.step, pair, next_state, ending, samples, total, total * log.reward
-    rows = Episodes(np.zeros(len(pair), dtype=pair.dtype), *columns, log.episode, log.propensity)
+    rows = Episodes(np.broadcast_to(0, len(pair)), *columns, log.episode, log.propensity)
     rows = rows._replace(action=log.actions[log.action]) if log.is_continuous else rows
     return rows if log.usable.all() else rows.select(log.usable)
 

@@ -20,11 +20,11 @@ def estimate(fqe: QEvaluation) -> Value:
 def _left_out_values(fqe: QEvaluation) -> tuple[Floats, Floats]:
     """[N] V(s) and Q(s, a) at each row's own step."""
     model, own_step = fqe.model, fqe.model.rows.step.clip(max=fqe.model.steps - 1)
-    v, q = np.zeros((2, len(own_step)))
+    (v, q), places = np.zeros((2, len(own_step))), np.arange(len(own_step))
     for step in range(own_step.max() + 1):
         fit = fqe.at(step)
         now = np.flatnonzero(own_step[fit.rows] == step)
-        rows, own_part = fit.rows[now], fit.left_out[now] - fit.residual[now]
+        rows, own_part = places[fit.rows][now], fit.left_out[now] - fit.residual[now]
         q[rows] = fit.q[model.state[rows], model.action[rows]] - own_part
         v[rows] = fqe.values[step, model.state[rows]] - fqe.chance[rows] * own_part
     return v, q

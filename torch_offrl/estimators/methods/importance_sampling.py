@@ -21,8 +21,8 @@ def estimate(fqe: QEvaluation) -> Value:
 
 def on_policy(logger: QEvaluation) -> Value:
     """What the episodes earned, and would have gone on to earn. It holds for any kind of logger."""
-    ones = np.ones(len(logger.model.reward))
-    return along_episodes(logger, ones, 0 * ones, logger.model.reward)
+    ones, zeros = (np.broadcast_to(x, len(logger.model.reward)) for x in (1.0, 0.0))
+    return along_episodes(logger, ones, zeros, logger.model.reward)
 
 
 def along_episodes(fqe: QEvaluation, ratio: Floats, before: Floats, after: Floats) -> Value:
@@ -32,40 +32,41 @@ def along_episodes(fqe: QEvaluation, ratio: Floats, before: Floats, after: Float
     """
     model, discount = fqe.model, fqe.discount
     total, influence, weights = 0.0, np.zeros(len(model.starts)), np.zeros(len(ratio))
-    cut = np.flatnonzero(model.is_cut_off)
+    cut = model.cut_off
     resumed = (model.rows.step[cut] + 1) * (model.steps > 1), model.rows.next_state[cut]
     if len(cut):
         after = after.copy()
         after[cut] += discount * fqe.values[resumed]
-    for step, (rows, *shares) in enumerate(_shares(model, ratio)):
+    for step, (episodes, rows, *shares) in enumerate(_shares(model, ratio)):
         for share, terms in zip(shares, (before, after), strict=True):
             each = np.zeros(len(share))
-            each[model.episode[rows]] = discount**step * terms[rows]
+            each[episodes] = discount**step * terms[rows]
             total += (mean := float(share @ each))
             influence += share * (each - mean)
-        weights[rows] = discount**step * shares[1][model.episode[rows]]
+        weights[rows] = discount**step * shares[1][episodes]
     if not weights[cut].any():
         return Value(total, influence, weights)
     arrivals = np.zeros((model.steps, fqe.states))
     np.add.at(arrivals, resumed, discount * weights[cut])
     later_influence, later_weights = fqe.influence(fqe.visits_after(arrivals))
-    return Value(total, influence + later_influence, weights + later_weights)
+    weights += later_weights
+    return Value(total, influence + later_influence, weights)
 
 
 def effective_episodes(fqe: QEvaluation) -> float:
     """How many unweighted episodes the weighted ones are worth, at the step with the fewest."""
     shares = _shares(fqe.model, fqe.chance / fqe.propensity)
-    return min((1 / (float(s @ s) or np.inf) for _, _, s in shares), default=0.0)
+    return min((1 / (float(s @ s) or np.inf) for *_, s in shares), default=0.0)
 
 
-def _shares(model: LogModel, ratio: Floats) -> Iterator[tuple[Ints, Floats, Floats]]:
-    """Each step's rows, and the episodes' weights [E] before and after it, which sum to 1 or 0.
+def _shares(model: LogModel, ratio: Floats) -> Iterator[tuple[Ints, Ints, Floats, Floats]]:
+    """Each step of the `paths`, and the weights [E] before and after it, which sum to 1 or 0.
 
     An episode that has ended keeps its weight.
     """
     after = model.starts
-    for rows in model.paths:
+    for episodes, rows in model.paths():
         before, after = after, after.copy()
-        after[model.episode[rows]] *= ratio[rows]
+        after[episodes] *= ratio[rows]
         after /= after.sum() or 1
-        yield rows, before, after
+        yield episodes, rows, before, after

@@ -103,6 +103,8 @@ def _without_index(raw: RawTable) -> RawTable:
 
 
 def _without_blank_rows(raw: RawTable, keep_gaps: bool) -> RawTable:
+    if any(dtype.kind == "i" for dtype in raw.table.dtypes):  # such a column has no gap
+        return raw
     blank = np.arange(len(raw))
     for _, cells in raw.table.items():
         rest = cells if len(blank) == len(cells) else cells.iloc[blank]

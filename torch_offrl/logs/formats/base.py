@@ -40,8 +40,9 @@ def require_room_for(path: Path, per_byte: float) -> None:
     """Refuse text that would not fit in memory. It is measured as it unpacks, and not kept."""
     size = 0
     with pa.input_stream(path) as stream:
-        while piece := stream.read(2**20):
-            size += len(piece)
+        is_plain = stream.seekable()
+        while piece := stream.size() - size if is_plain else len(stream.read(2**20)):
+            size += piece
             require_bytes(per_byte * size, f"{path} expands to over {size / 1e6:,.0f} MB, which")
 
 

@@ -103,14 +103,18 @@ def _compact(blocks: Any) -> pd.DataFrame:
                 are_whole[place] = False
                 columns[place] = [earlier.cast(cells.type) for earlier in columns[place]]
             columns[place].append(cells)
-    kinds = (
-        pa.int32() if is_whole else f.type
-        for is_whole, f in zip(are_whole, blocks.schema, strict=True)
-    )
-    table = pa.table(list(map(pa.chunked_array, columns, kinds)), blocks.schema.names)
-    texts = dict.fromkeys((pa.string(), pa.large_string()), TEXT)
-    frame: pd.DataFrame = table.to_pandas(types_mapper=texts.get, split_blocks=True)
-    return frame
+    fields = zip(are_whole, blocks.schema, strict=True)
+    kinds = [pa.int32() if is_whole else field.type for is_whole, field in fields]
+    return pd.DataFrame(dict(enumerate(map(_joined, columns, kinds))), copy=False)
+
+
+def _joined(pieces: list[Any], kind: Any) -> Any:
+    """One column. Its `pieces` are given up, which frees their memory."""
+    cells = pa.chunked_array(pieces, kind)
+    pieces.clear()
+    if kind in (pa.int32(), pa.float64()) and len(cells) and not cells.null_count:
+        return np.concatenate(cells.chunks)
+    return cells.to_pandas(types_mapper=dict.fromkeys((pa.string(), pa.large_string()), TEXT).get)
 
 
 def _as_whole(cells: Any) -> Any:
@@ -120,7 +124,17 @@ def _as_whole(cells: Any) -> Any:
         whole = cells.cast(pa.int32())
     except pa.ArrowInvalid:
         return None
-    return whole if whole.cast(cells.type).equals(cells) else None
+    if cells.type != pa.large_string():
+        return whole
+    # Any other spelling, such as 007 or -0, is longer than the usual one, or has the x of 0x1F.
+    _, offsets, text = cells.buffers()
+    start, end = np.frombuffer(offsets, np.int64)[[cells.offset, cells.offset + len(cells)]]
+    numbers = whole.to_numpy()
+    length, sizes = len(numbers) + np.count_nonzero(numbers < 0), abs(numbers.astype(np.int64))
+    for digits in range(1, len(str(sizes.max(initial=0)))):
+        length += np.count_nonzero(sizes >= 10**digits)
+    is_decimal = np.frombuffer(text, np.uint8)[start:end].max(initial=0) <= ord("9")
+    return whole if is_decimal and length == end - start else None
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
