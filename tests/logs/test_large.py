@@ -6,6 +6,7 @@ import pyarrow.csv
 import pytest
 
 import torch_offrl as offrl
+from torch_offrl.estimators.regressions import Averages, Regression
 from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.formats import text
 
@@ -34,6 +35,36 @@ def test_beta_chosen_on_one_step_is_as_good_as_on_the_whole_log(timing, monkeypa
     monkeypatch.setattr("torch_offrl.selection.subsample.LARGE", 0)
     monkeypatch.setattr("torch_offrl.selection.subsample.MOST_PAIRS", 1000)
     assert earned() > whole - 0.03 > timid + 0.1
+
+
+@pytest.mark.parametrize("timing", [{"discount": 0.8}, {"horizon": 3}])
+def test_a_long_log_that_tries_every_pair_is_not_sampled_until_it_seems_not_to(timing, monkeypatch):
+    monkeypatch.setattr("torch_offrl.applied.judge.MAX_ROW_STEPS", 900)
+    rng = np.random.default_rng(2)
+    worth = rng.normal(size=(40, 4))
+    verdict = offrl.fit(log_with(worth, rng), learner="tabular", **timing).verdict
+    assert (verdict.verdict, verdict.overlap > 0.95) == ("better", True)
+    assert (verdict.episodes == 12_000) == ("discount" in timing)
+
+
+@pytest.mark.parametrize("timing", [{"discount": 0.8}, {"horizon": 3}])
+def test_leaving_out_the_rows_that_a_policy_does_not_rely_on_changes_nothing(timing, monkeypatch):
+    rng = np.random.default_rng(3)
+    log = log_with(rng.normal(size=(100, 4)), rng, 2000)  # some pairs have one row, or none
+    rule = dict(enumerate(rng.integers(4, size=100).tolist()))
+    narrowed = offrl.evaluate(rule, log, **timing)
+    monkeypatch.setattr(Averages, "narrowed", Regression.narrowed)
+    whole = offrl.evaluate(rule, log, **timing)
+    assert narrowed.verdict.overlap < 0.99
+    for name in ("gain", "gain_low", "gain_high", "effective_rows"):
+        assert getattr(narrowed.verdict, name) == pytest.approx(getattr(whole.verdict, name), 1e-6)
+
+
+@pytest.mark.parametrize("cell", ["007", "-0", "0x7FFFFFFF", "00", "-010"])
+def test_a_whole_number_in_another_spelling_stays_text(tmp_path, cell):
+    (path := tmp_path / "log.csv").write_text(f"state,action,reward\n-10,-100,1\n{cell},99,1\n")
+    table = text.read(path, Columns()).table
+    assert (table["state"].tolist(), table["action"].tolist()) == (["-10", cell], [-100, 99])
 
 
 def test_cells_are_read_alike_in_every_block_of_a_long_file(tmp_path, monkeypatch):

@@ -12,8 +12,8 @@ from torch_offrl import __version__
 from torch_offrl.app.events import EventFile
 from torch_offrl.app.pages import render
 from torch_offrl.app.policy_commands import spreadsheet_csv
+from torch_offrl.applied.description import Description
 from torch_offrl.applied.fitting import Fitted
-from torch_offrl.applied.policy import Description
 from torch_offrl.applied.policy_module import SingleAction
 from torch_offrl.applied.review import Mix, Review
 from torch_offrl.applied.saving import CONFIG_FILE, DEPARTURES_FILE, EVENTS_FILE, REPORT_FILE

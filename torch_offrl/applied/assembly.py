@@ -9,11 +9,12 @@ from torch import nn
 
 from torch_offrl.algorithms.base import Learner
 from torch_offrl.algorithms.rules import Rule
+from torch_offrl.applied.description import Description
 from torch_offrl.applied.encoding import average_return
 from torch_offrl.applied.fingerprints import fingerprints
 from torch_offrl.applied.hashes import digest
 from torch_offrl.applied.module_format import pack
-from torch_offrl.applied.policy import Description, Policy
+from torch_offrl.applied.policy import Policy
 from torch_offrl.applied.policy_module import ActionModule, PolicyModule
 from torch_offrl.applied.support import Clusters, binned_counts
 from torch_offrl.applied.verdict import Verdict

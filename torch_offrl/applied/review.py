@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from torch_offrl.applied.policy import Decisions, Policy
+from torch_offrl.applied.deciding import Decisions
+from torch_offrl.applied.policy import Policy
 from torch_offrl.applied.tree import grow
 from torch_offrl.estimators.groups import distinct, totals
 from torch_offrl.logs.cells import Flags

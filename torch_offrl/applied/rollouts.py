@@ -14,9 +14,9 @@ from torch_offrl.applied.evaluation import Evaluation
 from torch_offrl.applied.policy import Policy
 from torch_offrl.errors import InputError
 from torch_offrl.logs.cells import are_integers, natural_order
-from torch_offrl.logs.columns import as_learned
 from torch_offrl.logs.formats.minari import space_columns
 from torch_offrl.logs.raw_table import RawTable
+from torch_offrl.logs.roles import as_learned
 from torch_offrl.logs.schema import ACTION_JOINER
 from torch_offrl.logs.states import read_labels, read_vectors
 from torch_offrl.randomness import Ints, categorical, stream

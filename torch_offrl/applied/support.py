@@ -4,6 +4,7 @@ A policy is passed on, so it holds no logged state. It holds clusters of them in
 several rows from several episodes, with centers too coarse to give away a value that they share.
 """
 
+import statistics
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -52,11 +53,11 @@ class Clusters(NamedTuple):
         for members in _partition(points, owners):
             # Each owner counts once, so that one with many rows does not become the center.
             _, owner, rows = np.unique(owners[members], return_inverse=True, return_counts=True)
-            center = GRID * (np.average(points[members], 0, 1 / rows[owner]) / GRID).round()
+            center = GRID * (1 / rows[owner] @ points[members] / len(rows) / GRID).round()
             distances = np.linalg.norm(points[members] - center, axis=1)
             centers.append(center)
             # The ball holds its members, but for outliers, and a typical member's neighbors.
-            typical = np.median(distances)
+            typical = statistics.median(distances.tolist())
             reach = max(distances[distances <= OUTLIER * typical].max(), np.hypot(radius, typical))
             radii.append(GRID / 2 * np.ceil(2 * reach / GRID))
             totals.append(counts[members].sum(0))
@@ -116,8 +117,8 @@ def _sample_rows(log: Log) -> Ints:
 
 
 def _radius(points: Floats, episodes: Ints) -> float:
-    table, count = torch.from_numpy(points), min(_NEIGHBORS, len(points))
-    pieces = torch.split(table[:2000], 64)
+    table, count = torch.from_numpy(points).float(), min(_NEIGHBORS, len(points))
+    pieces = torch.split(table[:1000], 64)
     nearest = [torch.cdist(piece, table).topk(count, largest=False) for piece in pieces]
     distances, found = (torch.cat(parts).numpy() for parts in zip(*nearest, strict=True))
     # A state's neighbors in time are close whatever the coverage, so they do not count.
@@ -143,15 +144,20 @@ def _cut(points: Floats, owners: Ints, members: Ints, fewest_owners: int) -> lis
     """Across the widest column, where that removes the most variance. Empty if it cannot be."""
     if (count := len(members)) < 2 * MIN_ROWS:
         return []
-    column = points[members].var(0).argmax()
-    members = members[points[members, column].argsort(kind="stable")]
-    values, below = points[members, column], np.arange(1, count)
-    gain = np.cumsum(values - values.mean())[:-1] ** 2 / (below * (count - below))
+    centered = (own := points[members]) - own.sum(0) / count
+    column = np.einsum("nd,nd->d", centered, centered).argmax()
+    order = own[:, column].argsort(kind="stable")
+    members, values, below = members[order], own[order, column], np.arange(1, count)
+    gain = centered[order, column].cumsum()[:-1] ** 2 / (below * (count - below))
 
     def enough(ordered: Ints) -> int:
         """How many members it takes, from that end, to make a cluster."""
-        firsts = np.sort(np.unique(owners[ordered], return_index=True)[1])
-        return max(MIN_ROWS, int(firsts[fewest_owners - 1]) + 1)
+        seen: set[int] = set()
+        for taken, owner in enumerate(owners[ordered], 1):
+            seen.add(owner)
+            if len(seen) == fewest_owners:
+                return max(MIN_ROWS, taken)
+        return count
 
     allowed = (below >= enough(members)) & (count - below >= enough(members[::-1]))
     allowed &= values[1:] > values[:-1]

@@ -27,6 +27,8 @@ class Kernel:
         from scipy.spatial.distance import cdist
 
         self._centers = centers
+        # Half of a squared distance is the product of [x, |x|^2 / 2, 1] with these.
+        self._lifted = np.vstack([-centers.T, np.ones(len(centers)), (centers**2).sum(1) / 2])
         between = cdist(centers, centers)
         apart = between[between > 0]
         self._width = float(np.quantile(apart, bandwidth)) if len(apart) else 1.0
@@ -45,16 +47,23 @@ class Kernel:
     def predictor(self, slopes: Features) -> Callable[[Floats], Floats]:
         """From points [n, k] to their features times `slopes` [d, m], without forming those."""
         folded, offset = self._whiten.astype(float) @ slopes, self._mean.astype(float) @ slopes
-        return lambda points: self._similarity(points) @ folded - offset
+        linear = self._centers.T @ folded / self._centers.shape[1]
+        return lambda points: self._matern(points) @ folded + points @ linear - offset
 
     def _similarity(self, points: Floats) -> Features:
-        products = points @ self._centers.T
-        halves = [np.einsum("nk,nk->n", x, x) / 2 for x in (points, self._centers)]
-        squares = (halves[0][:, None] - products + halves[1]).astype(np.float32)
-        distance = np.sqrt(abs(squares)) * (2**0.5 / self._width)
-        linear = products.astype(np.float32) / points.shape[1]
-        similarity: Features = (1 + distance) * np.exp(-distance) + linear
+        similarity = self._matern(points)
+        similarity += (points @ (self._centers.T / points.shape[1])).astype(np.float32)
         return similarity
+
+    def _matern(self, points: Floats) -> Features:
+        halves = np.einsum("nk,nk->n", points, points) / 2
+        lifted = np.column_stack([points, halves, np.ones(len(points))])
+        distance: Features = (lifted @ self._lifted).astype(np.float32)
+        np.sqrt(np.abs(distance, out=distance), out=distance)
+        distance *= -(2**0.5) / self._width
+        decay: Features = np.exp(distance)
+        decay *= np.subtract(1, distance, out=distance)
+        return decay
 
 
 def standardized(observations: Floats) -> Floats:

@@ -95,7 +95,7 @@ class Averages(Regression):
     @cached_property
     def mass(self) -> Floats:
         """[S, A] the rows' weight."""
-        return self.counts * 1.0 if self._is_even else self._pair_sums(np.ones(1))
+        return self.counts.astype(float) if self._is_even else self._pair_sums(np.ones(1))
 
     @cached_property
     def _is_even(self) -> bool:
@@ -136,7 +136,8 @@ class Averages(Regression):
         (own, unseen), states = self._parts(policy), len(policy)
         places = self.state.astype(np.int32), next_state.astype(np.int32)
         entries = self._weighted(own.take(self.pair)), places
-        moves, products = coo_array(entries, (states, states + 1)), itertools.count()
+        moves: Any = coo_array(entries, (states, states + 1))
+        products = itertools.count()
         anywhere = totals(next_state, self.weight, states + 1)[:-1] if unseen.any() else unseen
 
         def matrix() -> Any:
@@ -191,7 +192,8 @@ class Averages(Regression):
     def _parting(self, group: Ints, mass: Floats) -> tuple[Ints | None, Floats]:
         """[N] each row's unit's part of its `group`, and the rest's weight, or inf for none."""
         if self.unit is None and self._is_even:  # counts, which half the memory holds as well
-            return None, np.where(mass > 1, mass - 1, np.inf).astype(np.float32).take(group)
+            rest: Any = np.where(mass > 1, mass - 1, np.inf).astype(np.float32)
+            return None, rest.take(group)
         own, whole = None if self.unit is None else crossed(group, self.unit), mass.take(group)
         others = whole - (self.weight if own is None else totals(own, self.weight)[own])
         return own, np.where(others > 1e-12 * whole, others, np.inf)

@@ -63,7 +63,7 @@ class LinearRule(Rule):
 def _regression(problem: Problem, rows: Episodes) -> tuple[Tensor, Tensor, Tensor]:
     """The levels [A], the slopes [k, A], and the standard errors [A] of the actions' means."""
     pair, weight, total = (
-        torch.from_numpy(x).to(problem.device) for x in (rows.pair, rows.samples, rows.reward_sum)
+        torch.tensor(x, device=problem.device) for x in (rows.pair, rows.samples, rows.reward_sum)
     )
     counts, means, moments = problem.zeros(problem.actions), [], []
     for action in range(problem.actions):  # the moments of [x, r] about the action's means

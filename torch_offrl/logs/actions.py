@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from torch_offrl.errors import InputError
 from torch_offrl.logs.cells import MASK, Flags, as_text, listed, one_spelling, places_in
-from torch_offrl.logs.columns import Roles
 from torch_offrl.logs.raw_table import RawTable
+from torch_offrl.logs.roles import Roles
 from torch_offrl.logs.schema import ACTION_JOINER, ActionKind
 from torch_offrl.logs.states import States, distinct_rows, in_order, read_labels
 from torch_offrl.randomness import Ints

@@ -6,8 +6,9 @@ import numpy as np
 
 from torch_offrl.errors import Caution, InputError
 from torch_offrl.logs.cells import Flags, as_text, one_spelling
-from torch_offrl.logs.columns import LABEL_JOINER, Roles
 from torch_offrl.logs.episodes import OrderedRows
+from torch_offrl.logs.roles import Roles
+from torch_offrl.logs.schema import LABEL_JOINER
 from torch_offrl.logs.states import States, read_labels
 from torch_offrl.randomness import Ints
 

@@ -8,8 +8,10 @@ import pandas as pd
 
 from torch_offrl.errors import Caution
 from torch_offrl.logs.cells import TEXT, Flags, normalized
-from torch_offrl.logs.columns import ENDINGS, NEGATED, Columns, Roles
+from torch_offrl.logs.columns import Columns
+from torch_offrl.logs.names import ENDINGS, NEGATED
 from torch_offrl.logs.raw_table import RawTable
+from torch_offrl.logs.roles import Roles
 from torch_offrl.logs.schema import Clock
 from torch_offrl.logs.states import States, read_labels
 from torch_offrl.logs.steps import Times, count_steps, read_times

@@ -8,8 +8,9 @@ import pandas as pd
 
 from torch_offrl.errors import Caution, InputError
 from torch_offrl.logs.cells import listed
-from torch_offrl.logs.columns import Roles, field_name
+from torch_offrl.logs.names import field_name
 from torch_offrl.logs.raw_table import RawTable
+from torch_offrl.logs.roles import Roles
 from torch_offrl.randomness import Ints
 
 MANY = 20  # a column with fewer values may well be a category, whatever it is called

@@ -9,8 +9,10 @@ import pandas as pd
 from torch_offrl.errors import Caution, InputError
 from torch_offrl.logs import cells
 from torch_offrl.logs.cells import Flags, listed, normalized
-from torch_offrl.logs.columns import Columns, Roles, field_name, matching
+from torch_offrl.logs.columns import Columns
+from torch_offrl.logs.names import field_name, matching
 from torch_offrl.logs.raw_table import RawTable
+from torch_offrl.logs.roles import Roles
 from torch_offrl.logs.schema import Schema, StateColumn
 
 MAX_CODES = 100  # with more distinct values than this, numbers are taken for measurements

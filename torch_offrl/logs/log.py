@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from torch_offrl.errors import Caution
 from torch_offrl.logs.cells import Flags, are_integers, listed
-from torch_offrl.logs.columns import LABEL_JOINER, Roles
 from torch_offrl.logs.raw_table import RawTable
-from torch_offrl.logs.schema import Schema
+from torch_offrl.logs.roles import Roles
+from torch_offrl.logs.schema import LABEL_JOINER, Schema
 from torch_offrl.randomness import Floats, Ints
 
 if TYPE_CHECKING:

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from torch_offrl.logs.actions import action_sets
 from torch_offrl.logs.cells import Flags
-from torch_offrl.logs.columns import ENDINGS, Columns, Roles, as_learned, find_roles
+from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.episodes import episode_ids, ordered_rows
 from torch_offrl.logs.formats import MinariDataset, open_table
 from torch_offrl.logs.gaps import carry
+from torch_offrl.logs.names import ENDINGS
 from torch_offrl.logs.raw_table import Labels, RawTable
+from torch_offrl.logs.roles import Roles, as_learned, find_roles
 from torch_offrl.logs.schema import Schema, StateColumn
 from torch_offrl.logs.states import MISSING, NEW, irregular, read_labels, read_vectors
 from torch_offrl.logs.steps import steps_to_predict

@@ -16,7 +16,7 @@ from torch_offrl.logs import gaps, resets
 from torch_offrl.logs.actions import action_kind, read_actions, read_available
 from torch_offrl.logs.audit import audit
 from torch_offrl.logs.cells import Flags, fits_float32, listed, normalized
-from torch_offrl.logs.columns import Columns, Roles, find_roles
+from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.end_states import ended_at, unmarked_ends
 from torch_offrl.logs.episodes import OrderedRows, Timeline, ordered_rows, read_timeline
 from torch_offrl.logs.formats import TableSource, open_table
@@ -25,6 +25,7 @@ from torch_offrl.logs.kinds import declared, infer_schema
 from torch_offrl.logs.log import Log as Log
 from torch_offrl.logs.raw_table import RawTable
 from torch_offrl.logs.repairs import repaired
+from torch_offrl.logs.roles import Roles, find_roles
 from torch_offrl.logs.schema import Schema
 from torch_offrl.logs.states import States, irregular, number_states
 from torch_offrl.logs.unused import check_unused, groupings, times

@@ -7,8 +7,9 @@ import pandas as pd
 
 from torch_offrl.errors import Caution, InputError
 from torch_offrl.logs.cells import Flags
-from torch_offrl.logs.columns import Columns, Roles
+from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.episodes import OrderedRows
+from torch_offrl.logs.roles import Roles
 from torch_offrl.logs.states import read_labels
 
 

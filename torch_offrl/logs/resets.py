@@ -14,8 +14,9 @@ import scipy  # which loads scipy.special when it is first used
 from torch_offrl.errors import Caution
 from torch_offrl.logs import regression
 from torch_offrl.logs.cells import Flags
-from torch_offrl.logs.columns import Columns, Roles
+from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.episodes import OrderedRows, Timeline
+from torch_offrl.logs.roles import Roles
 from torch_offrl.logs.states import States
 from torch_offrl.randomness import Floats, Ints
 

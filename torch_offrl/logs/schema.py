@@ -4,7 +4,7 @@ from typing import Literal
 
 from torch_offrl.settings import Settings
 
-ACTION_JOINER = " + "
+LABEL_JOINER, ACTION_JOINER = " | ", " + "
 ActionKind = Literal["labels", "levels", "continuous"]
 
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from torch_offrl.errors import InputError
 from torch_offrl.logs.cells import Flags, are_integers, places_in
-from torch_offrl.logs.columns import LABEL_JOINER, Roles
 from torch_offrl.logs.raw_table import Labels, RawTable
-from torch_offrl.logs.schema import Schema, StateColumn
+from torch_offrl.logs.roles import Roles
+from torch_offrl.logs.schema import LABEL_JOINER, Schema, StateColumn
 from torch_offrl.randomness import Floats, Ints
 
 UNSEEN = -1  # in a vector, a category that the schema lacks
@@ -127,8 +127,8 @@ def number_states(raw: RawTable, roles: Roles, schema: Schema, goes_on: Flags) -
         return numbered(schema, parts, has_next, needed)
     own = read_labels(raw, names, columns)
     after = read_labels(raw, later, columns, needed) if later else own
-    reached = np.bincount(after.codes, None, len(after.names))
-    reached = reached > np.bincount(after.codes[~needed], None, len(reached))
+    reached = np.zeros(len(after.names), dtype=bool)
+    reached[after.codes[needed]] = True
     table = in_order({*own.names, *after.names[reached]})
     state, next_state = (places_in(table, names).take(codes) for codes, names in (own, after))
     next_state[~has_next] = -1

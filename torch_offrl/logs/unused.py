@@ -8,10 +8,12 @@ import pandas as pd
 
 from torch_offrl.errors import Caution, InputError
 from torch_offrl.logs.cells import Flags, listed, normalized
-from torch_offrl.logs.columns import Columns, Roles, resembled
+from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.episodes import OrderedRows
 from torch_offrl.logs.identifiers import OWNERS
+from torch_offrl.logs.names import resembled
 from torch_offrl.logs.raw_table import RawTable
+from torch_offrl.logs.roles import Roles
 from torch_offrl.logs.steps import read_times
 from torch_offrl.randomness import Ints
 

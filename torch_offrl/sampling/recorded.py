@@ -22,7 +22,7 @@ def log_rows(log: Log, pair: Ints, next_state: Ints, weights: Floats | None = No
 
     A row counts as often as the log's own weight says, times `weights` [N].
     """
-    samples = np.broadcast_to(1.0, len(pair)) if weights is None else weights
+    samples = _constant(1.0, len(pair)) if weights is None else weights
     if log.weight is not None:
         samples = samples * log.weight
     # The columns of a long log are shared where they can be, and not copied.
@@ -30,9 +30,14 @@ def log_rows(log: Log, pair: Ints, next_state: Ints, weights: Floats | None = No
     ending = log.terminated
     next_state = next_state * ~ending if ending.any() else next_state
     columns = log.step, pair, next_state, ending, samples, total, total * log.reward
-    rows = Episodes(np.broadcast_to(0, len(pair)), *columns, log.episode, log.propensity)
+    rows = Episodes(_constant(0, len(pair)), *columns, log.episode, log.propensity)
     rows = rows._replace(action=log.actions[log.action]) if log.is_continuous else rows
     return rows if log.usable.all() else rows.select(log.usable)
+
+
+def _constant(value: float, rows: int) -> np.ndarray:
+    """A very long one takes no memory, and cannot be written to."""
+    return np.broadcast_to(value, rows) if rows > 2**21 else np.full(rows, value)
 
 
 def check_actions(log: Log, action_range: Floats, whose: str) -> None:

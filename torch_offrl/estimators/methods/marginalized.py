@@ -50,12 +50,12 @@ def _corrected(fqe: QEvaluation) -> Value:
             weight = weight.clip(max=cap * fit.regression.weight)
         covered = weight.sum() / (of_state.sum() or 1)
         weight /= max(covered, LEAST_COVERED)
-        correction += (own := weight @ fit.left_out)
+        correction += (own := float(weight @ fit.left_out))
         # The model's value has already counted each row in its own state.
-        correction -= (of_state * chance) @ (fit.left_out - fit.residual)
+        correction -= float((of_state * chance) @ (fit.left_out - fit.residual))
         center = own / weight.sum() if covered > LEAST_COVERED else 0
         errors[fit.rows] += weight * (fit.left_out - center)
         weights[fit.rows] += weight
     influence = model.by_episode(errors)
     influence -= influence.sum() * model.episode_weights / model.episode_weights.sum()
-    return Value(start.estimate + float(correction), start.influence + influence, weights)
+    return Value(start.estimate + correction, start.influence + influence, weights)

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from torch_offrl.logs import regression
 from torch_offrl.logs.cells import Flags
-from torch_offrl.logs.columns import LABEL_JOINER, Columns
+from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.log import Log
 from torch_offrl.logs.regression import Input, errors, evidence, predictions
+from torch_offrl.logs.schema import LABEL_JOINER
 from torch_offrl.randomness import Floats, Ints, stream
 
 # Standard errors of a gain on held-out rows. Chance gives a loss there, so both are strict. The

@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from torch_offrl.archives import decoding
 from torch_offrl.errors import InputError
-from torch_offrl.logs.columns import Columns, field_name
+from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.formats import hdf5, json_lines, minari, npz, parquet, text
 from torch_offrl.logs.formats.base import Format, from_arrays
 from torch_offrl.logs.formats.nested import flattened
+from torch_offrl.logs.names import field_name
 from torch_offrl.logs.raw_table import RawTable
 from torch_offrl.logs.schema import Schema
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from torch_offrl.errors import InputError
 from torch_offrl.logs.cells import listed, natural_order
-from torch_offrl.logs.columns import Columns, resembled
+from torch_offrl.logs.columns import Columns
+from torch_offrl.logs.names import resembled
 from torch_offrl.logs.raw_table import RawTable
 from torch_offrl.memory import require_bytes
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from torch_offrl.errors import InputError
 from torch_offrl.logs.cells import natural_order
-from torch_offrl.logs.columns import Columns, resembled
+from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.formats.base import from_arrays, spread_array
+from torch_offrl.logs.names import resembled
 from torch_offrl.logs.raw_table import RawTable
 from torch_offrl.memory import require_bytes
 

@@ -11,8 +11,9 @@ import pandas as pd
 
 from torch_offrl.errors import InputError
 from torch_offrl.logs.cells import MASK, NUMBER, TEXT, normalized
-from torch_offrl.logs.columns import ENDINGS, NEGATED, Columns, resembled
+from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.formats.base import spread_array
+from torch_offrl.logs.names import ENDINGS, NEGATED, resembled
 from torch_offrl.logs.raw_table import RawTable
 
 _LISTS = (list, tuple, np.ndarray)

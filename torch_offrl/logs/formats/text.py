@@ -14,8 +14,9 @@ import pyarrow.csv
 
 from torch_offrl.errors import InputError
 from torch_offrl.logs.cells import NUMBER, TEXT, as_text, decimal_marks
-from torch_offrl.logs.columns import ENDINGS, Columns
+from torch_offrl.logs.columns import Columns
 from torch_offrl.logs.formats.base import BYTES_PER_CELL, BYTES_PER_ROW, require_room_for
+from torch_offrl.logs.names import ENDINGS
 from torch_offrl.logs.raw_table import RawTable
 
 _DELIMITERS = ",;\t| "
