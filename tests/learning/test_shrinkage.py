@@ -129,3 +129,15 @@ def test_the_default_ignores_the_origin_and_unit_of_rewards_and_all_names(ends):
     np.testing.assert_allclose(table(log, shift=1e6), plain, atol=1e-4)
     np.testing.assert_allclose(table(log, scale=1e-6), plain, atol=1e-6)
     np.testing.assert_allclose(table(log[::-1], rename=lambda n: 9 - n)[::-1], plain, atol=1e-6)
+
+
+def test_propensities_say_which_logged_action_is_the_usual_one():
+    """Each state has one row of two actions, with equal rewards, so counts cannot tell."""
+    state, action = np.divmod(np.arange(40), 2)
+    usual = np.random.default_rng(0).integers(2, size=20)
+    log = pd.DataFrame({"state": state, "action": action, "reward": state % 3})
+    log["propensity"] = np.where(action == usual[state], 0.4, 0.1)
+    log.loc[40] = 20, 2, 1, 0.5  # the rest of the chance is no reason to try this one elsewhere
+    policy = offrl.fit(log.astype({"state": int, "action": int}), learner="tabular", verdict=False)
+    np.testing.assert_array_equal(policy.predict(np.arange(20))["action"].astype(int), usual)
+    assert policy.predict(np.arange(20))["probability"].eq(1).all()

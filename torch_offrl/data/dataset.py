@@ -57,6 +57,12 @@ class Dataset(ABC):
         """[D, 1, S, A] the counts, laid out as tables of values are."""
         return actions_first(self.counts)[:, None]
 
+    @property
+    def logger_chances(self) -> Tensor | None:
+        """[D, S, A] the behavior policy's, as a mean over the steps, if they are known."""
+        told = self.behavior_policy
+        return None if told is None else told.mean(-3).expand_as(self.counts)
+
     def at_step(self, step: int) -> Self:
         """What was logged at `step`."""
         # The candidates for beta, the bound and the scores all pass over the steps. So a step is

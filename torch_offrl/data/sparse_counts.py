@@ -62,6 +62,13 @@ class SparseCounts(Dataset):
     def counts(self) -> Tensor:
         return self.pair_sums(self.log.samples)
 
+    @cached_property
+    def logger_chances(self) -> Tensor | None:
+        """Propensities give those of the logged pairs. Any other may be impossible, and has 0."""
+        if self.behavior_policy is not None or self.log.propensity is None:
+            return super().logger_chances
+        return (self.pair_sums(self.log.samples * self.log.propensity) / self.counts).nan_to_num(0)
+
     def target_sums(self, next_values: Tensor) -> Tensor:
         future = self._future(self._successors, next_values)
         return self._table(self._reward_sums, future, self.problem.discount, next_values)

@@ -23,7 +23,7 @@ MOST_ADAPTING_BACKUPS = 300
 class ShrunkQ(QModel):
     """The posterior mean under the prior of `empirical_bayes`, which is fitted at each backup.
 
-    If the behavior policy is known, an action's rarity goes by the count to be expected. With a
+    If the logger's chances are known, an action's rarity goes by the count to be expected. With a
     discount, sigma, b and tau are held fixed after three effective horizons, which makes the rest
     of the iteration a contraction.
     """
@@ -31,12 +31,10 @@ class ShrunkQ(QModel):
     table: Tensor
 
     def __init__(self, data: Dataset) -> None:
-        problem, told = data.problem, data.behavior_policy
+        problem, told = data.problem, data.logger_chances
         super().__init__(problem, ridge=0)
         self.inputs = torch.arange(problem.states, device=problem.device)
-        self._logger = told
-        if told is not None:
-            self._logger = actions_first(told.mean(-3).expand_as(data.counts))[:, None]
+        self._logger = None if told is None else actions_first(told)[:, None]
         self._adapting = problem.horizon or min(3 * problem.steps_left(), MOST_ADAPTING_BACKUPS)
         self._backups = 0
         self._prior: Prior | None = None
