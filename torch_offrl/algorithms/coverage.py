@@ -28,6 +28,8 @@ from torch_offrl.randomness import Floats
 
 FEWEST_ROWS, MOST_ROWS = 2**11, 2**14  # in Lambda, so that a long log costs no more
 TABULATED_STATES = 2 * 10**5  # over all steps
+# Each is from inputs, and any continuous actions that it is about, to [D, N, ...].
+Measures = dict[str, Callable[..., Tensor]]
 
 
 class NetworkCoverage(nn.Module):
@@ -70,20 +72,24 @@ class NetworkCoverage(nn.Module):
                 self.members = fit_members(members, self.width, replay, scaling, keys, apart)
 
         self.tables: dict[str, Tensor] = {}
-        measures = self.measures()
-        if problem.is_continuous:  # only what holds for all actions
-            measures = {"logger": self.logger, "usual": self._usual}
-        for name, measure in measures.items():
-            is_timed = name in ("width", "members") or not replay.pooled
-            steps = len(scaling.encoder.clock) if is_timed else 1
-            if problem.states * steps <= min(TABULATED_STATES, _drawn(replay, keys)):
-                self.tables[name] = _table(measure, problem.inputs, steps, scaling)
+        clock, most = len(scaling.encoder.clock), min(TABULATED_STATES, _drawn(replay, keys))
+        of_values = {} if problem.is_continuous else self._of_values()  # no table has all actions
+        for measures, steps in (
+            (self._of_logger(), 1 if replay.pooled else clock),
+            (of_values, clock),
+        ):
+            for name in measures if problem.states * steps <= most else ():
+                self.tables[name] = _table(measures[name], problem.inputs, steps, scaling)
 
-    def measures(self) -> dict[str, Callable[..., Tensor]]:
-        """Each from inputs, and any continuous actions that it is about, to [D, N, ...]."""
-        found: dict[str, Callable[..., Tensor]] = {"logger": self.logger}
-        if self.width is not None:
-            found["width"] = self.width
+    def measures(self) -> Measures:
+        return self._of_logger() | self._of_values()
+
+    def _of_logger(self) -> Measures:
+        found: Measures = {"logger": self.logger}
+        return found | {"usual": self._usual} if self.logger.action_dim else found
+
+    def _of_values(self) -> Measures:
+        found: Measures = {} if self.width is None else {"width": self.width}
         if (members := self.members) is not None:
             found["members"] = lambda *given: members(*given).transpose(1, 2)
         return found
