@@ -11,6 +11,7 @@ import torch
 
 import torch_offrl as package
 import torch_offrl.app.log_commands  # before a fixture replaces the `usual_learner` that it imports
+from torch_offrl.estimators.interactions import expected_effects
 from torch_offrl.selection.held_out import simplest
 
 
@@ -81,6 +82,33 @@ def test_a_single_action_is_saved_exported_and_taken_in_new_states(tmp_path):
     program = torch.export.load(tmp_path / "policy.pt2").module()
     probability, *_ = program(torch.arange(20), torch.tensor(0), torch.ones(20, 3, dtype=bool))
     assert probability.tolist() == [[0, 1, 0]] * 20
+
+
+def test_a_weak_effect_of_the_label_is_kept_and_none_is_invented():
+    """By held-out values alone, a single action would mostly win, and keep half of the gain."""
+    earned = {}
+    for strength in (0, 0.2):
+        shares = []
+        for seed in range(12):
+            means = np.random.default_rng(seed + 99).normal([0, 0.1, 0.2], strength, (20, 3))
+            policy = package.fit(trial(lambda s, m=means: m[s[:, 0]], 3000, seed), verdict=False)
+            gains = means - means.mean(1, keepdims=True)
+            taken = gains[np.arange(20), policy.predict(range(20))["action"]]
+            shares.append(taken.mean() / gains.max(1).mean())
+        earned[strength] = np.mean(shares)
+    assert earned[0] > 0.9
+    assert earned[0.2] > 0.75
+
+
+def test_expected_effects_are_those_of_the_true_prior():
+    rng = np.random.default_rng(0)
+    levels, effects = rng.normal(0, 3, (500, 1)), rng.normal([0, 1, 3], 0.5, (500, 3))
+    pair = np.arange(1500).repeat(4)
+    reward = rng.normal((levels + effects).take(pair))
+    found = expected_effects(pair, reward, np.ones(6000), (500, 3))
+    means = reward.reshape(500, 3, 4).mean(2) - [0, 1, 3]
+    exact = [0, 1, 3] + means / 2  # the prior and the noise both have a variance of 1/4
+    assert np.diff(found - exact).std() < 0.25 * np.diff(effects - exact).std()
 
 
 def test_a_table_is_kept_where_the_label_matters():

@@ -14,17 +14,20 @@ import torch
 from torch_offrl.algorithms.base import Learner
 from torch_offrl.algorithms.cloning import Cloning
 from torch_offrl.algorithms.rules import Rule
-from torch_offrl.applied.evidence import STRETCHES
+from torch_offrl.applied.encoding import tabulate
+from torch_offrl.applied.evidence import STRETCHES, balanced
 from torch_offrl.applied.judge import Judge, NoVerdict
 from torch_offrl.applied.policy_module import SingleAction
 from torch_offrl.errors import InputError
 from torch_offrl.estimators.base import Value
-from torch_offrl.learners.shrunk_linear import ShrunkLinear
+from torch_offrl.estimators.interactions import expected_effects
+from torch_offrl.learners.shrunk_linear import LinearRule, ShrunkLinear
 from torch_offrl.penalties.base import Penalty
 from torch_offrl.selection.held_out import simplest
 
 MOST_LINEAR_WORK = 5e8  # actions times features cubed, which takes a few seconds
 ROWS_PER_SLOPE = 10  # the usual least for a logistic regression, here of the action on the state
+MOST_FORGONE = 0.1  # of the expected gain, for the sake of a single action
 OUT_OF_THE_RUNNING = 2.5  # standard errors behind the best
 ABOUT_A_SINGLE_ACTION = (
     "The policy is the single action that did best on the whole log. The interval's lower end "
@@ -128,10 +131,34 @@ def _winner(tried: Sequence[Candidate], judge: Judge) -> Candidate:
     # Halves of a few sites or periods differ in their vectors. That undervalues a learned rule, and
     # leaves no lead sure, so a simpler one then gets no allowance.
     is_coarse = judge.log.has_vectors and len(best.influence) <= STRETCHES
-    if not ((place := simplest(gains, errors * (not is_coarse))) or is_coarse):
+    first = int(_forgoes_much(tried, judge))
+    place = first + simplest(gains[first:], errors[first:] * (not is_coarse))
+    if not (place or is_coarse):
         return tried[0]  # it wins by default, and not by luck
     among = int((gains.max() - gains <= OUT_OF_THE_RUNNING * errors).sum())
     return tried[place]._replace(among=tried[place].among + among - 1)
+
+
+def _forgoes_much(tried: Sequence[Candidate], judge: Judge) -> bool:
+    """Whether a single action comes first, and is expected to fall well short of the next policy.
+
+    Held-out values favor it, since it was picked on those very rows, and the other policy learned
+    from half of them. A posterior mean has neither bias, and shows far weaker effects of the state.
+    """
+    problem, log, single = judge.problem, balanced(judge.log), tried[0].trained.rule
+    if not isinstance(single, SingleAction) or problem.horizon != 1 or problem.is_continuous:
+        return False
+    other, pair = tried[1].trained.rule, log.state * problem.actions + log.action
+    weight = np.ones(len(pair)) if log.weight is None else log.weight
+    if isinstance(other, LinearRule):
+        q = other(problem.inputs, torch.tensor(0)).score[0].numpy()
+    elif log.has_vectors:
+        return False
+    else:
+        q = expected_effects(pair, log.reward, weight, (problem.states, problem.actions))
+    policies = (tabulate(rule, problem, np.arange(problem.states))[0] for rule in (single, other))
+    always, adapted = (weight @ (policy * q).sum(1)[log.state] for policy in policies)
+    return bool(adapted - always > MOST_FORGONE * abs(adapted - weight @ q.take(pair)))
 
 
 def _noise(lead: Value) -> float:
