@@ -45,6 +45,18 @@ def test_an_untried_action_is_uncertain_although_rewards_are_exact(kind):
     assert found[0, 1] > 5 * max(found[0, 0], *found[1])
 
 
+def test_paired_members_more_often_find_the_most_logged_action_the_surest():
+    logger = offrl.EpsilonOptimal(epsilon=0.6)
+    data = offrl.sample(offrl.Job(instance=LOOKS, behavior=logger, seeds=3), 400)
+    rule = SMALL.begin_fit(data, offrl.Ensemble(beta=1)).rule()
+    inputs = rule.scaling.inputs(data.problem.inputs, torch.tensor(0))[0]
+    usual, members = rule.coverage.logger(inputs).argmax(-1), rule.coverage.members
+    paired, plain = members.paired(inputs).transpose(1, 2), members(inputs)
+    torch.testing.assert_close(paired.mean(1), plain.mean(1))
+    wrong, wrong_plain = ((q.std(1).argmin(-1) != usual).sum() for q in (paired, plain))
+    assert 2 * wrong < wrong_plain
+
+
 @pytest.mark.parametrize("kind", WIDTHS)
 @pytest.mark.lengthy
 def test_a_width_falls_as_the_log_grows_and_support_does_not(kind):

@@ -90,9 +90,7 @@ class NetworkCoverage(nn.Module):
 
     def _of_values(self) -> Measures:
         found: Measures = {} if self.width is None else {"width": self.width}
-        if (members := self.members) is not None:
-            found["members"] = lambda *given: members(*given).transpose(1, 2)
-        return found
+        return found if self.members is None else found | {"members": self.members.paired}
 
     def _usual(self, inputs: Tensor) -> Tensor:
         return Mixture(self.logger.forward(inputs), self.logger.action_dim).usual

@@ -4,6 +4,7 @@ For a linear model, such members are draws from the posterior.
 """
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from torch_offrl.algorithms.logger import LoggerEvaluation
@@ -13,8 +14,9 @@ from torch_offrl.data.minibatches import Batch, Replay
 from torch_offrl.models.base import Members
 from torch_offrl.models.network import Network
 from torch_offrl.models.network_width import Features, FeatureWidth
-from torch_offrl.models.policies import policy_of, unusual
+from torch_offrl.models.policies import Categorical, Mixture, policy_of, unusual
 from torch_offrl.models.scaling import Scaling
+from torch_offrl.problem import policy_average
 from torch_offrl.randomness import Floats, stream
 
 # The prior's deviation in the networks' units, and that of what it adds to all rare actions.
@@ -47,9 +49,32 @@ class MemberNetworks(nn.Module):
         last.copy_(gain * normals.transpose(1, 2).flatten(2))
 
     def forward(self, inputs: Tensor, actions: Tensor | None = None) -> Tensor:
-        trait = unusual(policy_of(self.logger, self.logger.forward(inputs)).log_odds(actions))
+        logger = policy_of(self.logger, self.logger.forward(inputs))
+        return self._values(inputs, logger, actions)
+
+    def _values(
+        self, inputs: Tensor, logger: Categorical | Mixture, actions: Tensor | None
+    ) -> Tensor:
+        trait = unusual(logger.log_odds(actions))
         trained, prior = (own.forward(inputs, trait, actions) for own in (self.trained, self.prior))
         return self.pilot.forward(inputs, actions=actions) + (trained + prior)
+
+    def paired(self, inputs: Tensor, actions: Tensor | None = None) -> Tensor:
+        """[D, N, 2 M, A] the members, and each again with its error in the advantages reversed.
+
+        The errors in the logger's value and in the advantages are independent, so these are equally
+        likely. Among a few members they would correlate by chance, and hide which action is surest.
+        """
+        logger = policy_of(self.logger, self.logger.forward(inputs))
+        typical, chances = logger.typical(inputs.new_ones((), dtype=torch.bool))
+        if actions is None or typical is None:
+            q = at_typical = self._values(inputs, logger, None)
+        else:
+            both = self._values(inputs, logger, torch.cat([actions, typical], 3))
+            q, at_typical = torch.split(both, [actions.shape[3], typical.shape[3]], 3)
+        value = policy_average(chances, at_typical)
+        error = (value - value.mean(1, keepdim=True))[..., None]
+        return torch.cat([q, 2 * (q.mean(1, keepdim=True) + error) - q], 1).transpose(1, 2)
 
 
 class PerturbedEvaluation(LoggerEvaluation):
@@ -102,14 +127,13 @@ def fit_members(
 def _normals(rows: Episodes, replay: Replay, seed: int, count: int) -> Floats:
     """[rows, M] with mean 0 and deviation 1 / sqrt(n) over members, for a row that stands for n.
 
-    A row stands for all of its pair's, and in a long log for those that training skips. A state's
-    actions share their draws, so no action looks surer than another by chance.
+    A row stands for all of its pair's, and in a long log for those that training skips.
     """
     problem = replay.problem
     cells = rows.step * problem.available.numel() * (not replay.pooled) + rows.pair
-    pair, state = (np.unique(x, return_inverse=True)[1] for x in (cells, cells // problem.actions))
-    normals = stream("noise", seed).standard_normal((state.max() + 1, count))
+    pair = np.unique(cells, return_inverse=True)[1]
+    normals = stream("noise", seed).standard_normal((pair.max() + 1, count))
     normals = (normals - normals.mean(1, keepdims=True)) / normals.std(1, ddof=1, keepdims=True)
     stands_for = np.bincount(pair, rows.samples).clip(min=rows.samples.sum() / AVERAGED_ROWS)
-    scaled: Floats = normals[state] / np.sqrt(stands_for)[pair, None]
+    scaled: Floats = (normals / np.sqrt(stands_for)[:, None])[pair]
     return scaled

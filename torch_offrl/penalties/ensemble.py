@@ -34,7 +34,7 @@ class Ensemble(WeightedPenalty):
 
     def reference_width(self, model: Coverage, member_q: Tensor) -> Tensor:
         deviations = member_q - member_q.mean(2, keepdim=True)
-        return deviations.square().sum(2).div_(self.members - 1).sqrt_()
+        return deviations.square().sum(2).div_(member_q.shape[2] - 1).sqrt_()
 
     def one_deviation(self, deviation: Tensor, problem: Problem) -> Tensor:
         return deviation / (self.noise or 1) / problem.reward_scale
