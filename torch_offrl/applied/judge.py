@@ -302,7 +302,7 @@ class Judge:
             is_judged = np.zeros(len(lengths), dtype=bool)
             is_judged[own] = True
             every = len(own) // max(100, len(own) * self._most_rows // lengths[own].sum())
-            if every > 1 and not log.has_vectors:
+            if every > 1 and not (log.has_vectors or log.is_continuous):
                 every = _keeping_pairs(log, is_judged[log.episode], every)
             if every > 1:
                 is_judged[own] = _deal(has_start[own], every, stream("judged", self.seed)) == 0
@@ -318,9 +318,8 @@ class Judge:
 
 def _keeping_pairs(log: Log, rows: Flags, every: int) -> int:
     """One in how many episodes will do, up to `every`, for these `rows` to keep their pairs."""
-    state = log.state[rows]
-    counts = np.bincount(state if log.is_continuous else crossed(state, log.action[rows]))
-    while every > 1 and counts @ (1 - 1 / every) ** counts > MOST_LOST * len(state):
+    counts = np.bincount(crossed(log.state[rows], log.action[rows]))
+    while every > 1 and counts @ (1 - 1 / every) ** counts > MOST_LOST * counts.sum():
         every = every * 2 // 3
     return every
 

@@ -132,11 +132,12 @@ class Averages(Regression):
         return own, untried * (of_state == 0) / self._total_weight
 
     def chain(self, policy: Floats, next_state: Ints) -> Maps:
-        """A sparse matrix with an entry for each row, and one row for unseen states."""
+        """A sparse matrix of the rows that the policy relies on, and one row for unseen states."""
         (own, unseen), states = self._parts(policy), len(policy)
-        places = self.state.astype(np.int32), next_state.astype(np.int32)
-        entries = self._weighted(own.take(self.pair)), places
-        moves: Any = coo_array(entries, (states, states + 1))
+        shares = self._weighted(own.take(self.pair))
+        used = slice(None) if shares.all() else np.flatnonzero(shares)
+        places = self.state[used].astype(np.int32), next_state[used].astype(np.int32)
+        moves: Any = coo_array((shares[used], places), (states, states + 1))
         products = itertools.count()
         anywhere = totals(next_state, self.weight, states + 1)[:-1] if unseen.any() else unseen
 
@@ -144,7 +145,6 @@ class Averages(Regression):
             nonlocal moves
             if next(products) == _SORTING_PRODUCTS:  # which adds up the entries of like rows
                 moves = moves.tocsr()
-                moves.eliminate_zeros()
             return moves
 
         return Maps(

@@ -135,7 +135,8 @@ def _as_whole(cells: Any) -> Any:
     for digits in range(1, len(str(sizes.max(initial=0)))):
         length += np.count_nonzero(sizes >= 10**digits)
     is_decimal = np.frombuffer(text, np.uint8)[start:end].max(initial=0) <= ord("9")
-    return whole if is_decimal and length == end - start else None
+    is_same = is_decimal and length == end - start
+    return pa.array(numbers.copy()) if is_same else None  # NumPy's memory is used again later
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
