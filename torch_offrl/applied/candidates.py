@@ -101,8 +101,10 @@ def _simpler(judge: Judge, usual: Candidate, learn: Learn) -> list[Candidate]:
     beliefs = (found[0] if found else usual).trained
     for action, value in judge.single_actions.items():
         # Over many steps the state nearly always matters, and values may be too rough to show it.
+        # So there the single action must be shown to forgo little.
         ahead, gain = value.estimate - usual.value.estimate, (value - judge.logger).estimate
-        if problem.horizon != 1 and _noise(value - usual.value) > max(ahead, gain / 2, 0):
+        forgone = _noise(value - usual.value) - ahead
+        if problem.horizon != 1 and forgone > MOST_FORGONE * max(gain, 0):
             continue
         history = beliefs.history | {"estimate": [value.estimate]}
         single = beliefs._replace(rule=SingleAction(beliefs.rule, action), history=history)
