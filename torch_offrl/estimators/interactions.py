@@ -4,6 +4,8 @@ A pair's mean reward is v(s) + b(a) + e(s, a). The interactions e are Gaussian, 
 that maximizes the restricted likelihood, and v and b are free.
 """
 
+import math
+
 import numpy as np
 
 from torch_offrl.estimators.groups import totals
@@ -16,7 +18,7 @@ def expected_effects(pair: Ints, reward: Floats, weight: Floats, shape: tuple[in
     """[S, A] the posterior mean of b + e, from rows [N]."""
     reward = (reward - reward.mean()) / (unit := float(reward.std()) or 1)
     counts, sums = (
-        totals(pair, x, np.prod(shape)).reshape(shape) for x in (weight, weight * reward)
+        totals(pair, x, math.prod(shape)).reshape(shape) for x in (weight, weight * reward)
     )
     means, is_tried = sums / (counts + (counts == 0)), counts > 0
     # One row's worth of the rewards' whole variance stands in where no pair repeats.
