@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-import scipy  # which loads scipy.special when it is first used
 
 from torch_offrl.errors import Caution
 from torch_offrl.logs import regression
@@ -222,10 +221,12 @@ def reset_successors(
         return cut & False
     found = Moves(states, successor).restart(cut, inside, is_first)
     if found is None:  # if they are ordinary moves, how often do their states lead to first ones?
+        from scipy.special import bdtrc  # slow to load, and few logs need it
+
         firsts = np.bincount(states.state[is_first], minlength=len(states.table)) / is_first.sum()
         hits = (firsts > 0 if is_telling else firsts)[successor]
         shares = pd.Series(hits).where(inside | cut).groupby(states.state).transform("mean")
         is_shown = _among(states.state[cut], states.state[inside])
         chance = np.where(is_shown, shares[cut], hits[inside].mean()).mean()
-        found = None if scipy.special.bdtrc(fitting - 1, cut.sum(), chance) < BY_CHANCE else False
+        found = None if bdtrc(fitting - 1, cut.sum(), chance) < BY_CHANCE else False
     return _settled(rows, cut, found, what, "set columns.autoreset=same_step or disabled", notes)
