@@ -119,6 +119,5 @@ small:
   control/retention_noisy: 1
   generated: 1
   continuous/pendulum_mixed: 1
-  continuous/mountain_car_noisy: 1
   continuous/generated_expert: 1
   continuous/lqr_usual: 1
