@@ -32,13 +32,16 @@ HINDSIGHT = (
     "Tuning picks each case's best setting by the true score, which no offline learner can do."
 )
 _NO_FEATURES = "In the linear and lower-bound families FVI uses features, and the baselines tables."
-_HOME = "The default was developed on other logs of the control problems, which favors it there."
+_HOME = (
+    "FVI's networks were developed on other logs of the control, continuous and Gymnasium "
+    "problems, which favors them there."
+)
 # By how the name of a family or of one of its cases begins.
 _NOTES = {
     "linear": _NO_FEATURES,
     "lower_bound/": _NO_FEATURES,
     "lower_bound": "A lower bound has two forms, and each entrant is scored on its worse one.",
-    "control": _HOME,
+    **dict.fromkeys(("control", "continuous", "gymnasium/", "gymnasium_"), _HOME),
     "continuous/lqr": "On lqr, where uniform play diverges, a heavy-handed controller scores 0.",
     "gymnasium": "Gymnasium scores come from rollouts, and there 1 is a trained expert.",
 }
