@@ -196,6 +196,19 @@ def test_a_network_mixes_actions_only_where_they_are_nearly_equal_and_steps_foll
     ).all()
 
 
+@pytest.mark.parametrize("wall", [1e6, torch.inf])
+def test_a_penalty_that_bars_an_action_leaves_the_choice_among_the_others_to_q(wall):
+    class BarsTheLast(offrl.WeightedPenalty):
+        def uncertainty(self, model, member_q):
+            return torch.zeros_like(member_q[:, :, 0]).index_fill(-1, torch.tensor(2), wall)
+
+    data, chances = looks(300), []
+    for penalty in BarsTheLast(beta=1), offrl.NoPenalty():
+        chances.append(next(iter(SMALL.begin_fit(data, penalty))).policy[0, 0])
+    assert chances[0][:, 2].eq(0).all()
+    assert chances[0].amax(-1).mean() > chances[1].amax(-1).mean() - 0.1 > 0.75
+
+
 def test_dqn_is_the_greedy_network_without_a_penalty(monkeypatch):
     monkeypatch.setattr(network_iteration, "RESOLUTION", 1e-9)
     keys = {"hidden": 16, "gradient_steps": 160}

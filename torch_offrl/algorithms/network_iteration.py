@@ -24,7 +24,8 @@ from torch_offrl.tensors import actions_first, picked, row_at
 SAMPLED_ROWS, RANDOM_ACTIONS = 2048, 6
 ACTOR_SHARE = 1 / 8  # of a backup's rows, which is one minibatch
 COVERED_SHARE = 0.9
-RESOLUTION = 0.08  # of a target's deviation plus a typical penalty
+# How finely Q and a penalty are known, as shares of a target's deviation and of a row's penalty.
+RESOLUTION, PENALTY_RESOLUTION = 0.08, 0.16
 UNSEEN_ERROR = 1.5  # the true errors are about so many times the part that the features can express
 # From a batch to the policies [G, K or 1, N, A] that are evaluated, in its next states.
 NextPolicy = Callable[[Batch, CoverageAt], Tensor]
@@ -40,14 +41,14 @@ class PenalizedNetwork(Rule):
 
     Attributes:
         typical: [G, K or 1] the mean of what beta multiplies, over all actions in logged states.
-        resolution: [G, K] that of the scores, unless the policies are simply greedy.
+        charged: [G, K or 1] its mean at the logged actions, unless the policies are simply greedy.
         covering_beta: [G, K] the multiple of the width that should cover 90% of the Bellman errors.
     """
 
     betas: Tensor
     allowed: Tensor | None
     typical: Tensor
-    resolution: Tensor | None
+    charged: Tensor | None
     covering_beta: Tensor | None
 
     def __init__(
@@ -65,7 +66,7 @@ class PenalizedNetwork(Rule):
         self.actor = actor
         self.is_relative = [penalty.is_relative(by_default) for by_default in is_auto]
         self.register_buffer("betas", betas)
-        for name in ("allowed", "resolution", "covering_beta"):
+        for name in ("allowed", "charged", "covering_beta"):
             self.register_buffer(name, None)
 
     @torch.no_grad()
@@ -74,13 +75,11 @@ class PenalizedNetwork(Rule):
         batch, uncertainty = self.sampled(replay)
         counts = torch.nn.functional.one_hot(batch.action, batch.available.shape[-1]).double()
         self.allowed = self.penalty.allowed(uncertainty, counts)
-        available = batch.available[:, None]
-        self.typical = (self.excess(uncertainty) * available).sum((2, 3)) / available.sum((2, 3))
+        charges, available = self.excess(uncertainty), batch.available[:, None]
+        self.typical = (charges * available).sum((2, 3)) / available.sum((2, 3))
         # Among vectors, a small error that never changes can hold a greedy policy in one place.
         if replay.problem.observations is not None and replay.problem.horizon != 1:
-            self.resolution = RESOLUTION * (
-                self.scaling.unit(self.betas) + self.betas * self.typical
-            )
+            self.charged = batch.taken(charges).mean(-1)
 
     def sampled(self, replay: Replay) -> tuple[Batch, Tensor]:
         """Random rows of the log, and the uncertainty of all actions in their states.
@@ -150,14 +149,21 @@ class PenalizedNetwork(Rule):
         if self.covering_beta is not None:
             terms["covering_width"] = self.covering_beta[..., None, None] * uncertainty
         if at.actions is None:
-            found, gap = Preference(score, pessimistic, uncertainty), self.resolution
-            gap = None if gap is None else gap[..., None, None].expand_as(score[..., :1])
-            return found._replace(resolution=gap), terms
+            found = Preference(score, pessimistic, uncertainty)
+            return found._replace(resolution=self._resolution(penalty)), terms
         best = score.argmax(-1, keepdim=True)
         action = self.scaling.actions(picked(at.actions, best[..., None], 3)[:, :, :, 0])
         value, doubt = (picked(x, best, 3)[..., 0] for x in (pessimistic, uncertainty))
         terms = {name: picked(term, best, 3) for name, term in terms.items()}
         return Preference.of_action(action, value, doubt), terms
+
+    def _resolution(self, penalty: Tensor) -> Tensor | None:
+        """[G, K, N, 1]. Where the two least penalties are equal, Q alone decides."""
+        if self.charged is None:
+            return None
+        apart = penalty.sort(-1).values[..., :2].diff(dim=-1).sum(-1, keepdim=True)
+        blur = (PENALTY_RESOLUTION * self.betas * self.charged)[..., None, None].minimum(2 * apart)
+        return RESOLUTION * self.scaling.unit(blur) + blur.nan_to_num(0, 0)
 
 
 class NetworkIteration(Objective):
